@@ -1,0 +1,139 @@
+"""The immutable ring."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain
+from types import MappingProxyType
+
+from xxhash import xxh3_64
+
+from ring import table as tables
+from ring.placement import DefaultPlacement, Placement
+from ring.placement import RingError as RingError
+from ring.table import NODE_BITS, NODE_MASK, POSITION_MASK, SPACE
+
+MAX_NODES = 10_000
+MAX_POINTS = 1 << 24
+
+
+def check_weights(weights: Mapping[str, float], placement: Placement) -> dict[str, int]:
+    """Return each node's number of points, or raise RingError, without building anything."""
+    if len(weights) > MAX_NODES:
+        raise RingError(f"a ring holds at most {MAX_NODES:,} nodes, not {len(weights):,}")
+    for node, weight in weights.items():
+        if not (math.isfinite(weight) and weight > 0):
+            raise RingError(f"the weight of {node!r} must be a positive number, not {weight}")
+    if max(weights.values(), default=0) <= MAX_POINTS:
+        counts = placement.count_points(weights)
+        if sum(counts.values()) <= MAX_POINTS:
+            return counts
+    raise RingError(
+        f"these weights need more than the {MAX_POINTS:,} points that a ring holds; "
+        "scale the weights or vnodes down"
+    )
+
+
+class Ring:
+    """Maps keys to nodes. The mapping depends only on the placement and the names and weights."""
+
+    def __init__(
+        self,
+        nodes: Mapping[str, float] | Iterable[str] = (),
+        placement: Placement | None = None,
+        *,
+        table: memoryview | None = None,
+    ) -> None:
+        """Build a ring from weights by name, or from names that each weigh 1.
+
+        `table` takes the `table` of an equal ring, perhaps in shared memory, and skips the build.
+        """
+        if isinstance(nodes, str):
+            raise TypeError("nodes must be a collection of names, not one string")
+        weights = nodes if isinstance(nodes, Mapping) else dict.fromkeys(nodes, 1)
+        self.placement: Placement = placement or DefaultPlacement()
+        self.weights: Mapping[str, float] = MappingProxyType(dict(sorted(weights.items())))
+        self.names = tuple(self.weights)
+        self._counts = counts = check_weights(self.weights, self.placement)
+        self.points = sum(counts.values())
+        if table is None:
+            points = (self.placement.points(name, counts[name]) for name in self.names)
+            table = tables.build(points, self.points)
+        self.table = table
+
+        self._placed = sum(count > 0 for count in counts.values())
+        self._hash = self.placement.hash
+        self._entries = table[: 8 * (self.points + 1)].cast("Q")
+        self._index = table[8 * (self.points + 1) :].cast("I")
+        self._shift = 64 - tables.index_bits(self.points)
+
+    def __repr__(self) -> str:
+        return f"Ring({dict(self.weights)!r}, {self.placement!r})"
+
+    def owner(self, key: bytes | str) -> str:
+        """The node that owns a key. A str is hashed as UTF-8."""
+        position = self._hash(key.encode() if isinstance(key, str) else key) & POSITION_MASK
+        entries = self._entries
+        found = self._index[position >> self._shift]
+        while (entry := entries[found]) < position:
+            found += 1
+        try:
+            return self.names[entry & NODE_MASK]
+        except IndexError:
+            raise LookupError("the ring has no nodes") from None
+
+    def walk(self, key: bytes | str) -> Iterator[str]:
+        """Each node once, clockwise from a key: its owner first, then those that stand in."""
+        seen: set[int] = set()
+        for entry in self._entries_from(self.position(key)):
+            number = entry & NODE_MASK
+            if number not in seen:
+                yield self.names[number]
+                seen.add(number)
+                if len(seen) == self._placed:
+                    return
+
+    def position(self, key: bytes | str) -> float:
+        """How far round the ring a key falls, from 0 up to but excluding 1."""
+        return (self._hash(key.encode() if isinstance(key, str) else key) >> NODE_BITS) / SPACE
+
+    def points_from(self, position: float) -> Iterator[tuple[float, str]]:
+        """Each point once, clockwise from a position, as its own position and its node."""
+        for entry in self._entries_from(position):
+            yield (entry >> NODE_BITS) / SPACE, self.names[entry & NODE_MASK]
+
+    def shares(self) -> dict[str, float]:
+        """Each node's exact fraction of the key space."""
+        return {name: total / SPACE for name, total in self._totals.items()}
+
+    def moved(self, after: "Ring") -> float:
+        """The exact fraction of the key space that has another owner in `after`."""
+        if not (self.names and after.names):
+            return float(self.names != after.names)
+        if self._hash != after._hash:
+            raise RingError("rings that hash keys differently cannot be compared")
+        changed = {name for name, _ in self._counts.items() ^ after._counts.items()}
+        if len(changed) == 1 and self.placement == after.placement:
+            # Only one node has gained or lost points, so only its gain or loss can have moved.
+            (name,) = changed
+            return abs(after._totals.get(name, 0) - self._totals.get(name, 0)) / SPACE
+        numbers = {name: number for number, name in enumerate(after.names)}
+        renumbered = [numbers.get(name, -1) for name in self.names]
+        return tables.count_moved(self._entries, after._entries, renumbered) / SPACE
+
+    def fingerprint(self) -> str:
+        """A digest that is equal for two rings only if they place every key alike."""
+        digest = xxh3_64(self._entries)
+        digest.update("\0".join([str(self._hash(b"fingerprint")), *self.names]).encode())
+        return digest.hexdigest()
+
+    @cached_property
+    def _totals(self) -> dict[str, int]:
+        totals = tables.arc_totals(self._entries, len(self.names))
+        return dict(zip(self.names, totals, strict=False))
+
+    def _entries_from(self, position: float) -> Iterator[int]:
+        entries = self._entries
+        start = bisect_left(entries, math.ceil(position * SPACE) << NODE_BITS)
+        return chain(entries[start:-1], entries[: min(start, self.points)])
