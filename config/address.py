@@ -1,0 +1,70 @@
+"""Network addresses as users type them."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>https?)://)?(?P<host>\[[^\]]+\]|[^\s:/\[\]]+)(?::(?P<port>[0-9]{1,9}))?/?",
+    re.IGNORECASE,
+)
+_HOST_NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}\.?")
+# The resolver would read 10.1 or 0x7f000001 as some IPv4 address.
+_NUMERIC = re.compile(r"(?:.*\.)?(?:0x[0-9a-f]*|[0-9]+)\.?")
+
+
+@dataclass(frozen=True)
+class Address:
+    """A host and port. `host` is in canonical form; `label` is `host:port` as it was typed."""
+
+    host: str
+    port: int
+    tls: bool = False
+    label: str = ""
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self}"
+
+    @property
+    def is_ip(self) -> bool:
+        return _as_ip(self.host) is not None
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    ip = _as_ip(host)
+    return ip.is_loopback if ip else host == "localhost"
+
+
+def parse_address(text: str) -> Address:
+    """Read `host:port`, `[v6]:port`, `http://host:port` or `https://host:port`."""
+    match = _ADDRESS.fullmatch(text.strip())
+    if not match or not (match["port"] or match["scheme"]):
+        raise ValueError(
+            f"{text!r} is not an address; write host:port, [v6]:port, "
+            "http://host:port or https://host:port"
+        )
+    tls = (match["scheme"] or "").lower() == "https"
+    port = int(match["port"] or (443 if tls else 80))
+    if not 0 < port < 65536:
+        raise ValueError(f"the port in {text!r} must be from 1 to 65535")
+    host = match["host"].lower()
+    if ip := _as_ip(host.strip("[]")):
+        host = str(ip)
+    elif len(host) > 253 or not _HOST_NAME.fullmatch(host) or _NUMERIC.fullmatch(host):
+        raise ValueError(f"{match['host']!r} is neither a host name nor an IP address")
+    return Address(host, port, tls, f"{match['host']}:{match['port'] or port}")
+
+
+def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None

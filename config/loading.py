@@ -1,0 +1,144 @@
+"""Settings from their three sources: flags beat the environment, which beats the file."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.resolver import VersionedResolver
+
+from config.settings import Settings, setting_names
+from config.types import Location, dotted, explain
+
+ENVIRONMENT_PREFIX = "RINGPROXY_"
+
+
+class ConfigError(Exception):
+    """The settings cannot be used. The message names the source, the key and the cause."""
+
+
+def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
+    """Load and validate the settings. `flags` is nested like the file."""
+    sources = [
+        (str(file or ""), _read_file(file) if file else {}),
+        ("environment", _read_environment()),
+        ("command line", flags or {}),
+    ]
+    return _validate(sources, file.parent if file else Path())
+
+
+def validate_settings(values: Mapping[str, Any]) -> Settings:
+    """Settings from these values alone."""
+    return _validate([("", values)], Path())
+
+
+def _validate(sources: Sequence[tuple[str, Mapping[str, Any]]], directory: Path) -> Settings:
+    """`sources` are named, and the weakest comes first."""
+    merged: dict[str, Any] = {}
+    for _, values in sources:
+        merged = _merge(merged, values)
+    try:
+        return Settings.model_validate(merged, context={"directory": directory})
+    except ValidationError as error:
+        lines = []
+        for location, cause in explain(error):
+            # On a tie, max keeps the first: the strongest source, or the file if none has the key.
+            depths = [(_depth(values, location), name) for name, values in reversed(sources)]
+            depth, source = max(depths, key=lambda pair: pair[0])
+            parts = source if depth else sources[0][0], dotted(location), cause
+            lines.append(": ".join(filter(None, parts)))
+        raise ConfigError("\n".join(lines)) from None
+
+
+class _TextResolver(VersionedResolver):
+    """Leaves scalars as text for pydantic, so that a node named 01 or 1.10 keeps its name."""
+
+    @property
+    def versioned_resolver(self) -> Any:
+        return {
+            None: [
+                ("tag:yaml.org,2002:null", re.compile(r"(~|null|Null|NULL|)$")),
+                ("tag:yaml.org,2002:merge", re.compile(r"<<$")),
+            ]
+        }
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver = _TextResolver
+    try:
+        content = yaml.load(file.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}") from None
+    except MarkedYAMLError as error:
+        cause = str(error.problem)
+        if isinstance(error, DuplicateKeyError):
+            cause = cause.partition(" with value")[0]  # The value may be a secret.
+        elif "'\\t'" in cause:
+            cause = "YAML does not allow a tab here; use spaces"
+        raise ConfigError(f"{file}: line {error.problem_mark.line + 1}: {cause}") from None
+    except (YAMLError, TypeError, ValueError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise ConfigError(f"{file}: not YAML in UTF-8 or UTF-16: {cause}") from None
+    if not isinstance(content, dict | None):
+        raise ConfigError(f"{file}: must hold `key: value` lines, such as `listen: 127.0.0.1:8080`")
+    return content or {}
+
+
+class _Environment(BaseSettings, Settings):  # type: ignore[misc]
+    """Tells pydantic-settings which variables to look for."""
+
+
+def _refuse_misspelled_variables() -> None:
+    """Others are let be: Kubernetes sets RINGPROXY_PORT and the like for a service of that name."""
+    known = [name.upper().replace(".", "__") for name in setting_names()]
+    for variable in os.environ:
+        name = variable.removeprefix(ENVIRONMENT_PREFIX)
+        if name != variable and name.partition("__")[0].lower() not in Settings.model_fields:
+            for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.85):
+                raise ConfigError(
+                    f"environment: {variable} is unknown; did you mean {ENVIRONMENT_PREFIX}{meant}?"
+                )
+
+
+def _read_environment() -> dict[str, Any]:
+    _refuse_misspelled_variables()
+
+    class Source(EnvSettingsSource):
+        def decode_complex_value(self, field_name: str, field: Any, value: Any) -> Any:
+            # A list or a mapping is JSON; anything else, `{uri}` included, is one plain value.
+            if re.match(r'\s*(\[\s*["{\d\]](?![^"]*\]:)|\{\s*["}])', value):
+                return super().decode_complex_value(field_name, field, value)
+            return value
+
+    try:
+        return Source(
+            _Environment,
+            env_prefix=ENVIRONMENT_PREFIX,
+            env_nested_delimiter="__",
+            env_ignore_empty=True,
+        )()
+    except SettingsError as error:
+        raise ConfigError(f"environment: {error}: {error.__cause__}") from None
+
+
+def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged
+
+
+def _depth(values: Any, location: Location) -> int:
+    """How many steps of a location a source has a value for."""
+    if location and isinstance(values, Mapping) and location[0] in values:
+        return 1 + _depth(values[location[0]], location[1:])
+    return 0

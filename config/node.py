@@ -1,0 +1,79 @@
+"""A node as operators describe it, in the config file and to the admin API."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, model_validator
+
+from config.address import Address, parse_address
+from config.types import AlsoWritten, MayBeQuoted, Model, NotBoolean
+
+
+def _check_name(name: str) -> str:
+    # Names are written into fields, logs and URL paths.
+    if not name.isprintable() or name != name.strip() or name in (".", ".."):
+        raise ValueError("must be printable, with no space at either end, and not '.' or '..'")
+    return name
+
+
+def _check_address(address: str) -> str:
+    parse_address(address)
+    return address.strip()
+
+
+Name = Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_check_name)]
+AddressText = Annotated[
+    str,
+    Field(max_length=300, examples=["127.0.0.1:6081"]),
+    AfterValidator(_check_address),
+]
+Weight = Annotated[float, Field(gt=0), NotBoolean, MayBeQuoted]
+
+
+class NodeSpec(Model):
+    """A node. Its name, not its address, decides which keys it owns."""
+
+    address: AddressText = Field(description="host:port, [v6]:port, or an http or https URL.")
+    name: Annotated[Name, AlsoWritten(({"type": "null"},))] = Field(
+        default_factory=str,  # a stand-in, which a plain default would put in the schema
+        description="The node's identity on the ring; host:port if left out. "
+        "Printable, with no space at either end, and not '.' or '..'.",
+    )
+    weight: Weight = Field(1, description="Its share of the keys, relative to 1.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_after_address(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("name") is None:
+            data = {key: value for key, value in data.items() if key != "name"}
+            try:
+                data["name"] = parse_address(str(data.get("address"))).label
+            except ValueError:
+                return data  # The address's own validator names the fault.
+        return data
+
+    @cached_property
+    def target(self) -> Address:
+        return parse_address(self.address)
+
+
+def parse_node(text: str) -> dict[str, str]:
+    """Read the short form `[NAME=]ADDRESS`."""
+    name, _, address = text.rpartition("=")
+    return {"name": name, "address": address} if name else {"address": address}
+
+
+def find_duplicate(nodes: Iterable[NodeSpec]) -> str | None:
+    """Say which name or address is used twice, if one is."""
+    names: set[str] = set()
+    addresses: dict[str, str] = {}
+    for node in nodes:
+        address = str(node.target)
+        if node.name in names:
+            return f"there is already a node with the name {node.name!r}"
+        if address in addresses:
+            return f"the node {addresses[address]!r} already has the address {address}"
+        names.add(node.name)
+        addresses[address] = node.name
+    return None

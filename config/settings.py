@@ -1,0 +1,156 @@
+"""The settings as a whole, and the rules that span their groups."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from config.address import parse_address
+from config.node import NodeSpec, find_duplicate, parse_node
+from config.sections import (
+    AdminSettings,
+    DiscoverySettings,
+    DownstreamSettings,
+    FieldName,
+    HandoffSettings,
+    HealthSettings,
+    Networks,
+    OneOrMany,
+    PurgeSettings,
+    RingSettings,
+    Section,
+    ShutdownSettings,
+    StateSettings,
+    StoreSettings,
+    TlsSettings,
+    UpstreamSettings,
+)
+from config.template import parse_template
+from config.types import FilePath, ListenAddress
+from ring import (
+    RingError,
+    check_weights,
+)
+
+
+def _short_node(value: Any) -> Any:
+    return parse_node(value) if isinstance(value, str) else value
+
+
+def _template(template: str) -> str:
+    parse_template(template)
+    return template
+
+
+_HTTP_ONLY = (
+    *("key", "handoff.", "purge.", "ring.balance_factor", "health.path"),
+    *("upstream.host", "upstream.via"),
+)
+_IRRELEVANT = {
+    "http": ("store.",),
+    "memcached": (
+        *_HTTP_ONLY,
+        "store.username",
+        "store.password",
+        "store.database",
+        "store.trust_snapshots",
+    ),
+    "redis": _HTTP_ONLY,
+}
+
+
+class Settings(Section):
+    listen: ListenAddress = parse_address("127.0.0.1:8080")
+    tls: TlsSettings | None = None
+    workers: Annotated[int, Field(ge=1, le=256)] | None = None  # None is `auto`
+    backend: Literal["http", "memcached", "redis"] = "http"
+    key: Annotated[tuple[Annotated[str, AfterValidator(_template)], ...], OneOrMany] = ("{uri}",)
+    node_header: FieldName | None = None
+    trusted_proxies: Networks = ()
+    access_log: Literal["stdout"] | FilePath | None = None
+    nodes: tuple[Annotated[NodeSpec, BeforeValidator(_short_node)], ...] = ()
+    ring: RingSettings = RingSettings()
+    admin: AdminSettings = AdminSettings()
+    state: StateSettings = Field({}, validate_default=True)
+    discovery: DiscoverySettings | None = None
+    health: HealthSettings = HealthSettings()
+    downstream: DownstreamSettings = DownstreamSettings()
+    upstream: UpstreamSettings = UpstreamSettings()
+    handoff: HandoffSettings = HandoffSettings()
+    purge: PurgeSettings = PurgeSettings()
+    store: StoreSettings = StoreSettings()
+    shutdown: ShutdownSettings = ShutdownSettings()
+
+    @field_validator("workers", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if value == "auto" else value
+
+    @field_validator("key", mode="before")
+    @classmethod
+    def _unquoted_template(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            raise ValueError('put the template in quotes, as in key: "{uri}"')
+        return value
+
+    @field_validator("nodes")
+    @classmethod
+    def _distinct(cls, nodes: tuple[NodeSpec, ...]) -> tuple[NodeSpec, ...]:
+        if duplicate := find_duplicate(nodes):
+            raise ValueError(duplicate)
+        return nodes
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        listeners = {"listen": self.listen, "admin.listen": self.admin.listen}
+        listeners |= {"handoff.listen": self.handoff.listen} if self.handoff.listen else {}
+        for (one, address), (other, same) in itertools.combinations(listeners.items(), 2):
+            if str(address) == str(same):
+                raise ValueError(f"{one} and {other} are both {address}")
+        for name in self.differences(Settings.model_construct(state=self.state)):
+            if name.startswith(_IRRELEVANT[self.backend]):
+                raise ValueError(f"{name}: does not apply to the {self.backend} backend")
+        if self.discovery and self.nodes:
+            raise ValueError("nodes: with discovery on, DNS alone lists the nodes")
+        try:
+            check_weights({n.name: n.weight for n in self.nodes}, self.ring.build_placement())
+        except RingError as error:
+            raise ValueError(f"nodes: {error}") from None
+        return self
+
+    @property
+    def moves_keys(self) -> bool:
+        """Whether the nodes are stores whose keys are known to be ours, to move and to sweep."""
+        return self.backend != "http" and bool(self.store.key_prefix)
+
+    @property
+    def configured_nodes(self) -> tuple[NodeSpec, ...] | None:
+        """None if no source mentions `nodes`: an emptied file must not empty the ring."""
+        return self.nodes if "nodes" in self.model_fields_set and not self.discovery else None
+
+    def differences(self, other: "Settings") -> list[str]:
+        """The names of the settings that differ."""
+        return list(_differences(self, other, ""))
+
+
+def setting_names(section: type[Section] = Settings, prefix: str = "") -> Iterator[str]:
+    """Every setting, with dots for nesting."""
+    for name, field in section.model_fields.items():
+        kinds = (field.annotation, *get_args(field.annotation))
+        inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)]
+        yield from setting_names(inner[0], f"{prefix}{name}.") if inner else [prefix + name]
+
+
+def _differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
+    if isinstance(ours, Section) and isinstance(theirs, Section):
+        for key, value in ours:
+            yield from _differences(value, getattr(theirs, key), f"{name}.{key}".lstrip("."))
+    elif ours != theirs:
+        yield name
