@@ -1,0 +1,169 @@
+"""/metrics: the supervisor's totals, as Prometheus metric families."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from proxy.control.membership import Member
+from proxy.control.state.peers import Progress
+from proxy.control.supervisor import Supervisor
+from proxy.link.counters import DURATION_BOUNDS, NodeCounters
+
+_BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
+
+
+async def render_metrics(supervisor: Supervisor) -> web.Response:
+    await supervisor.workers.collect()
+    arrears = supervisor.cluster.arrears
+    pending = {name: await arrears.pending(name) for name in list(arrears.accounts)}
+    collector = _Collector(
+        [*_traffic(supervisor), *_nodes(supervisor, pending), *_proxy(supervisor)]
+    )
+    body = await asyncio.to_thread(generate_latest, collector)
+    return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
+
+
+class _Collector:
+    """Families that were read at one moment, and can be rendered off the event loop."""
+
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+def _family(name: str, text: str, labels: list[str], values: Mapping[Any, float]) -> Metric:
+    """A counter if the name says so, or else a gauge. Keys of `values` are the labels' values."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"ringproxy_{name}", text, labels=labels)
+    for key, value in values.items():
+        family.add_metric(list(map(str, key if isinstance(key, tuple) else [key])), value)
+    return family
+
+
+def _traffic(supervisor: Supervisor) -> Iterator[Metric]:
+    nodes = supervisor.cluster.totals.nodes
+
+    def per_node(name: str, text: str, read: Callable[[NodeCounters], float]) -> Metric:
+        return _family(name, text, ["node"], {node: read(c) for node, c in nodes.items()})
+
+    def tallied(
+        name: str, text: str, label: str, read: Callable[[NodeCounters], Mapping[Any, int]]
+    ) -> Metric:
+        values = {(node, key): n for node, c in nodes.items() for key, n in read(c).items()}
+        return _family(name, text, ["node", label], values)
+
+    # The usual labels are there from the start, so that rate() sees their first increase.
+    yield tallied(
+        "requests_total", "Responses from the node.", "code", lambda c: {200: 0} | c.statuses
+    )
+    yield per_node("request_bytes_total", "Body bytes sent to it.", lambda c: c.request_bytes)
+    yield per_node("response_bytes_total", "Body bytes from it.", lambda c: c.response_bytes)
+    yield tallied(
+        "upstream_errors_total",
+        "Attempts that got no whole response from the node, whether or not they were retried.",
+        "reason",
+        lambda c: {"connection_refused": 0} | c.errors,
+    )
+    yield tallied(
+        "rerouted_total",
+        "Requests for the node's keys that went to another node.",
+        "reason",
+        lambda c: {"down": 0} | c.rerouted,
+    )
+
+    yield tallied(
+        "cache_results_total",
+        "Responses that said whether the node had the key.",
+        "result",
+        lambda c: {"hit": 0, "miss": 0} | c.cache_results,
+    )
+    yield per_node(
+        "handoff_requests_total", "Keys asked of it as their previous owner.", lambda c: c.handoffs
+    )
+
+    durations = HistogramMetricFamily(
+        "ringproxy_request_duration_seconds",
+        "Time from a request's head to the end of its response.",
+        labels=["node"],
+    )
+    for node, counters in nodes.items():
+        counts = accumulate(counters.durations.get(i, 0) for i in range(len(_BUCKET_LABELS)))
+        buckets = list(zip(_BUCKET_LABELS, counts, strict=True))
+        durations.add_metric([node], buckets, counters.seconds)
+    yield durations
+
+
+def _nodes(supervisor: Supervisor, pending: dict[str, int]) -> Iterator[Metric]:
+    cluster, inflight = supervisor.cluster, supervisor.workers.inflight
+    nodes, ring = cluster.layout.membership.nodes, cluster.layout.after
+
+    def gauge(name: str, text: str, read: Callable[[Member], float]) -> Metric:
+        return _family(name, text, ["node"], {node.name: read(node) for node in nodes})
+
+    yield gauge(
+        "inflight_requests", "Requests that the node has yet to finish.", lambda n: inflight[n.name]
+    )
+    yield gauge(
+        "node_up",
+        "1 if the node passes its probes, even while it is disabled.",
+        lambda n: cluster.trouble(n) is None,
+    )
+    yield gauge("node_enabled", "0 while the node is disabled.", lambda n: n.enabled)
+    yield gauge(
+        "node_serving", "1 if the node may be sent requests.", lambda n: cluster.reason(n) is None
+    )
+    yield gauge(
+        "pending_invalidations",
+        "Invalidations that the node has missed. It gets no traffic until it has had them.",
+        lambda n: pending.get(n.name, 0),
+    )
+    yield gauge(
+        "node_share", "The node's fraction of the key space.", lambda n: ring.shares.get(n.name, 0)
+    )
+    yield gauge(
+        "node_weight",
+        "The node's weight on the ring; 0 while it drains.",
+        lambda n: ring.view.weights.get(n.name, 0),
+    )
+
+
+def _proxy(supervisor: Supervisor) -> Iterator[Metric]:
+    counters, layout = supervisor.cluster.totals.proxy, supervisor.cluster.layout
+    view = layout.after.view
+    yield _family(
+        "local_responses_total",
+        "Responses that the proxy made itself.",
+        ["code"],
+        {502: 0, 503: 0, 504: 0} | counters.local_statuses,
+    )
+    yield _family(
+        "ring_info",
+        "The ring's identity.",
+        ["fingerprint", "placement"],
+        {(view.fingerprint, view.placement.name): 1},
+    )
+    dropped = counters.access_log_dropped + getattr(supervisor.access_log, "dropped", 0)
+    progress = supervisor.migration.progress if supervisor.migration else Progress()
+    for name, text, value in [
+        ("ring_version", "The membership's version.", layout.membership.version),
+        ("ring_nodes", "Nodes on the ring.", len(view.weights)),
+        ("ring_build_seconds", "How long the ring took to build.", layout.after.build_seconds),
+        ("key_fallbacks_total", "Requests that fitted no key template.", counters.key_fallbacks),
+        ("transition", "1 while keys are on their way.", layout.membership.transition is not None),
+        ("keys_moved_total", "Keys moved between stores.", supervisor.cluster.totals.keys_moved),
+        ("keys_to_move", "Keys that have yet to be moved.", progress.found - progress.moved),
+        ("access_log_dropped_total", "Access log lines that could not be written.", dropped),
+    ]:
+        yield _family(name, text, [], {(): value})

@@ -1,0 +1,187 @@
+"""What the admin API takes and gives."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, model_validator
+
+from config.node import AddressText, NodeSpec, Weight
+from config.types import Flag, Model, SecondsOrZero
+from proxy.control.state.document import Event
+
+
+class Pace(Model):
+    """How quickly keys move."""
+
+    ramp_seconds: SecondsOrZero | None = Field(
+        None, description="Move the keys gradually, over this time; else as handoff.ramp_seconds."
+    )
+
+
+class NewNode(Pace, NodeSpec):
+    """A node to add."""
+
+
+class NewMembership(Pace):
+    """Every node that there should be."""
+
+    nodes: list[NodeSpec]
+
+
+class NodePatch(Pace):
+    """What to change about a node."""
+
+    address: AddressText | None = None
+    weight: Weight | None = None
+    enabled: Flag | None = Field(None, description="A disabled node keeps its points.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_renaming(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "name" in data:
+            raise ValueError("a node's name cannot change; add a node and remove this one")
+        return data
+
+
+class NoOptions(Model):
+    pass
+
+
+class ChangeOptions(Model):
+    dry_run: Flag = Field(False, description="Give the same answer, but change nothing.")
+
+
+class LocateOptions(Model):
+    key: str = Field(
+        description="The key, as the `key` template would make it; a store's, less its prefix."
+    )
+
+
+class ArcOptions(Model):
+    start: float = Field(0, ge=0, le=1, description="Where the stretch begins.")
+    span: float = Field(1, gt=0, le=1, description="Its length, as a fraction of the ring.")
+    limit: int = Field(360, ge=1, le=2000, description="The most arcs to give.")
+
+
+class NodeStatus(BaseModel):
+    name: str
+    address: str
+    weight: float
+    state: Literal["active", "joining", "draining", "disabled"]
+    healthy: bool
+    reason: str | None = Field(description="Why the node is getting no traffic.")
+    share: float = Field(description="The node's exact fraction of the key space.")
+
+
+class TransitionStatus(BaseModel):
+    """Keys are on their way to new owners."""
+
+    progress: float = Field(description="How much of it is done, from 0 to 1.")
+    seconds_left: float | None
+    warm: bool = Field(description="Whether new owners get keys from previous ones.")
+    ramp: float | None = Field(description="The fraction of the moving keys that has moved.")
+    keys_found: int | None = Field(None, description="For stores: the keys to move, so far.")
+    keys_moved: int | None = None
+    held_up: str | None = Field(None, description="For stores: why no keys are moving.")
+
+
+class NodeList(BaseModel):
+    version: int
+    nodes: list[NodeStatus]
+    transition: TransitionStatus | None
+
+
+class Change(BaseModel):
+    version: int
+    moved: float = Field(description="The exact fraction of the key space that changes owner.")
+    nodes: list[NodeStatus]
+    transition: TransitionStatus | None
+
+
+class RingStatus(BaseModel):
+    version: int
+    fingerprint: str = Field(description="Equal on instances that place every key alike.")
+    placement: str
+    points: int
+    peak_to_mean: float = Field(description="The busiest node's share over its fair share.")
+
+
+class Arc(BaseModel):
+    end: float = Field(description="It begins where the last one ends. Past the top, above 1.")
+    node: str
+
+
+class Arcs(BaseModel):
+    version: int
+    exact: bool = Field(
+        description="False if the stretch has more than `limit` arcs. It is then cut into "
+        "`limit` equal slices, each given with the owner of its middle."
+    )
+    arcs: list[Arc]
+
+
+class NodeTraffic(BaseModel):
+    name: str
+    requests: int = Field(description="Responses from the node.")
+    errors: int = Field(description="Its 5xx responses, and attempts that got no whole response.")
+    hits: int
+    misses: int
+
+
+class Traffic(BaseModel):
+    """This instance's counts since it started. Two readings give rates."""
+
+    clock: float = Field(description="Seconds, on a clock that never goes back.")
+    failures: int = Field(description="The proxy's own 5xx responses.")
+    nodes: list[NodeTraffic]
+
+
+class Location(BaseModel):
+    key: str
+    position: float = Field(description="How far round the ring the key falls, from 0 to 1.")
+    node: str | None = Field(description="The key's owner, whether or not it is up.")
+    preference: list[str] = Field(description="Every node, clockwise from the key.")
+
+
+class MissedEntry(BaseModel):
+    number: int
+    summary: str = Field(description="A purge's request line, or a store's key.")
+
+
+class Invalidations(BaseModel):
+    node: str
+    pending: int = Field(description="How many invalidations the node has yet to get.")
+    complete: bool = Field(description="False if the journal no longer holds them all.")
+    entries: list[MissedEntry] = Field(description="The first 100.")
+
+
+class HotKey(BaseModel):
+    key: str = Field(description="Its first 512 bytes.")
+    node: str
+    requests: int = Field(description="In the last minute, estimated from a sample.")
+
+
+class HotKeys(BaseModel):
+    keys: list[HotKey]
+
+
+class History(BaseModel):
+    changes: list[Event]
+
+
+class Status(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class FieldError(BaseModel):
+    field: str
+    detail: str
+
+
+class Problem(BaseModel):
+    """An error, as RFC 9457 describes."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    errors: list[FieldError] = []

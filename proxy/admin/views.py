@@ -1,0 +1,107 @@
+"""The supervisor's state, in the API's terms."""
+
+import time
+from collections.abc import Mapping
+from typing import Literal
+
+from proxy.admin.models import (
+    Invalidations,
+    MissedEntry,
+    NodeStatus,
+    NodeTraffic,
+    Traffic,
+    TransitionStatus,
+)
+from proxy.control.cluster import Cluster
+from proxy.control.layout import Layout
+from proxy.control.membership import Member
+from proxy.control.state.peers import Progress
+from proxy.control.supervisor import Supervisor
+
+
+def node_statuses(cluster: Cluster, layout: Layout) -> list[NodeStatus]:
+    return [node_status(cluster, layout, node) for node in layout.membership.nodes]
+
+
+def node_status(cluster: Cluster, layout: Layout, node: Member) -> NodeStatus:
+    """`layout` may be one that a dry run made, with nodes that have never been probed."""
+    current = cluster.layout.membership.by_name.get(node.name)
+    known = current is not None and current.address == node.address
+    return NodeStatus(
+        name=node.name,
+        address=node.address,
+        weight=node.weight,
+        state=_state(layout, node),
+        healthy=known and cluster.trouble(node) is None,
+        reason=cluster.reason(node) if known else "a dry run does not probe the node",
+        share=layout.after.shares.get(node.name, 0),
+    )
+
+
+def transition_status(supervisor: Supervisor, layout: Layout) -> TransitionStatus | None:
+    transition, now = layout.membership.transition, time.time()
+    if transition is None:
+        return None
+    if transition.ends is None:
+        migration = supervisor.migration if layout is supervisor.cluster.layout else None
+        progress = migration.progress if migration else Progress()
+        return TransitionStatus(
+            progress=progress.moved / (progress.found or 1),
+            seconds_left=None,
+            warm=True,
+            ramp=None,
+            keys_found=progress.found,
+            keys_moved=progress.moved,
+            held_up=migration.trouble if migration else None,
+        )
+    length = transition.ends - transition.started  # 0 for a ramp too short for the clock
+    return TransitionStatus(
+        progress=min(1, max(0, (now - transition.started) / length)) if length else 1,
+        seconds_left=max(0, transition.ends - now),
+        warm=transition.handoff,
+        ramp=transition.ramp.progress(now) if transition.ramp else None,
+    )
+
+
+async def invalidations(cluster: Cluster, name: str) -> Invalidations:
+    cluster.layout.membership.find(name)
+    arrears = cluster.arrears
+    complete = not arrears.has_fallen_off(arrears.accounts[name])
+    entries = [
+        # Only the first line is shown, since a purge's fields may carry credentials.
+        MissedEntry(number=entry.seq, summary=as_text(entry.payload.partition(b"\r\n")[0]))
+        for entry in await arrears.peek(name, 100)
+    ]
+    pending = await arrears.pending(name)
+    return Invalidations(node=name, pending=pending, complete=complete, entries=entries)
+
+
+def traffic(cluster: Cluster) -> Traffic:
+    nodes = [
+        NodeTraffic(
+            name=name,
+            requests=sum(counters.statuses.values()),
+            errors=_server_errors(counters.statuses) + sum(counters.errors.values()),
+            hits=counters.cache_results.get("hit", 0),
+            misses=counters.cache_results.get("miss", 0),
+        )
+        for name, counters in cluster.totals.nodes.items()
+    ]
+    failures = _server_errors(cluster.totals.proxy.local_statuses)
+    return Traffic(clock=time.monotonic(), failures=failures, nodes=nodes)
+
+
+def _server_errors(statuses: Mapping[int, int]) -> int:
+    return sum(count for status, count in statuses.items() if status >= 500)
+
+
+def as_text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _state(layout: Layout, node: Member) -> Literal["active", "joining", "draining", "disabled"]:
+    if not node.enabled:
+        return "disabled"
+    if node.draining:
+        return "draining"
+    return "joining" if layout.membership.is_joining(node.name) else "active"

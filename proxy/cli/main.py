@@ -1,0 +1,123 @@
+"""The commands that run or check a proxy.
+
+Each imports what it needs when it runs, so that `--help` and the client commands start quickly.
+"""
+
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from proxy.cli.clients import commands
+from proxy.cli.exits import BAD_USAGE, FAILED, stop
+
+app = typer.Typer(
+    help="A consistent-hashing HTTP proxy for pools of cache servers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(commands)
+
+Listen = Annotated[str | None, typer.Option(metavar="ADDR", help="Where clients connect.")]
+Admin = Annotated[str | None, typer.Option(metavar="ADDR", help="Where the admin API listens.")]
+
+
+@app.command()
+def serve(
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", envvar="RINGPROXY_CONFIG", help="A YAML file of settings."),
+    ] = None,
+    node: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]ADDRESS", help="A node; repeat for more.")
+    ] = None,
+    listen: Listen = None,
+    admin: Admin = None,
+    workers: Annotated[str | None, typer.Option(metavar="N", help="A number, or auto.")] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The SQLite file that keeps the state.")
+    ] = None,
+) -> None:
+    """Run the proxy."""
+    from config.loading import load_settings
+    from proxy.cli.service import run_proxy
+
+    given = {
+        "nodes": node,
+        "listen": listen,
+        "workers": workers,
+        "admin": admin and {"listen": admin},
+        "state": state and {"path": state.absolute()},
+    }
+    flags = {name: value for name, value in given.items() if value}
+    _run(run_proxy(lambda: load_settings(config, flags)))
+
+
+@app.command()
+def demo(listen: Listen = None, admin: Admin = None) -> None:
+    """Run a proxy with an origin, a few caches and light traffic, all on this machine."""
+    from proxy.cli.demo import run_demo
+
+    _run(run_demo(listen, admin))
+
+
+@app.command()
+def check(
+    file: Annotated[
+        Path | None, typer.Argument(envvar="RINGPROXY_CONFIG", help="A YAML file of settings.")
+    ] = None,
+) -> None:
+    """Validate a config file, or none, with the RINGPROXY_ variables that are set."""
+    from config.loading import ConfigError, load_settings
+    from proxy.control.errors import StartError
+    from proxy.control.tls import Certificates
+
+    source = file or "the environment"
+    try:
+        settings = load_settings(file)
+        Certificates(settings)
+    except ConfigError as error:
+        stop(error, BAD_USAGE)
+    except StartError as error:
+        stop(f"{source}: {error}", BAD_USAGE)
+    for name, path in (("state.path", settings.state.path), ("access_log", settings.access_log)):
+        # A service manager may yet make the directory.
+        if isinstance(path, Path) and not path.parent.is_dir():
+            typer.echo(f"ringproxy: warning: {name}: there is no directory {path.parent}", err=True)
+    nodes = "nodes from DNS" if settings.discovery else f"{len(settings.nodes)} node(s)"
+    typer.echo(f"{source} is valid: {nodes}, listening on {settings.listen}")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"ringproxy {version('ringproxy')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _run(service: Coroutine[Any, Any, None]) -> None:
+    import uvloop
+
+    from config.loading import ConfigError
+    from proxy.control.errors import StartError
+    from proxy.link.logs import start_logging
+
+    start_logging()
+    try:
+        uvloop.run(service)
+    except ConfigError as error:
+        stop(error, BAD_USAGE)
+    except StartError as error:
+        stop(error, FAILED)

@@ -1,0 +1,109 @@
+"""The admin API's answers, for people to read."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+
+def show_nodes(answer: Any) -> None:
+    if not answer["nodes"]:
+        return typer.echo("There are no nodes. Add one with `ringproxy add ADDRESS`.")
+    _print_table(
+        ["NAME", "ADDRESS", "WEIGHT", "SHARE", "STATE", "HEALTH", "REASON"],
+        (
+            [
+                node["name"],
+                node["address"],
+                f"{node['weight']:g}",
+                f"{node['share']:.1%}",
+                node["state"],
+                _health(node),
+                node["reason"] or "",
+            ]
+            for node in answer["nodes"]
+        ),
+    )
+    if transition := answer["transition"]:
+        typer.echo(f"\nA transition is {transition['progress']:.0%} done: {remainder(transition)}.")
+
+
+def remainder(transition: Any) -> str:
+    if transition["seconds_left"] is not None:
+        return f"{transition['seconds_left']:.0f} s left"
+    counts = f"{transition['keys_moved']:,} of {transition['keys_found']:,} keys moved"
+    counts = counts if transition["keys_found"] else "listing the keys"
+    return counts + (f"; held up: {transition['held_up']}" if transition["held_up"] else "")
+
+
+def show_change(answer: Any, dry_run: bool) -> None:
+    show_nodes(answer | {"transition": None})
+    if dry_run:
+        typer.echo(f"\nDry run: {answer['moved']:.1%} of keys would move. Nothing has changed.")
+    else:
+        typer.echo(f"\nVersion {answer['version']}: {answer['moved']:.1%} of keys move.")
+
+
+def show_warmth(answer: Any, subject: str) -> None:
+    transition = answer["transition"] or {"warm": False, "ramp": None}
+    if transition["warm"]:
+        gradually = "" if transition["ramp"] is None else ", and keys move gradually"
+        how = f"warm, with keys from their previous owners{gradually}."
+    elif transition["ramp"] is not None:
+        how = f"cold, but keys move gradually, over {transition['seconds_left']:.0f} s."
+    elif answer["moved"] == 1:
+        how = "cold: there is no other node to take keys from."
+    else:
+        how = "cold, with all keys at once. See --ramp, and the setting handoff.listen."
+    typer.echo(f"{subject} {how}")
+
+
+def show_location(answer: Any) -> None:
+    if answer["node"] is None:
+        return typer.echo("There are no nodes.")
+    typer.echo(f"Owner:     {answer['node']}")
+    typer.echo(f"Position:  {answer['position']:.4%} of the way round the ring")
+    stand_ins = answer["preference"][1:]
+    more = f", and {len(stand_ins) - 5} more" if len(stand_ins) > 5 else ""
+    typer.echo(f"Stand-ins: {', '.join(stand_ins[:5]) or 'none'}{more}")
+
+
+def show_history(answer: Any) -> None:
+    _print_table(
+        ["VERSION", "TIME (UTC)", "SOURCE", "MOVED", "CHANGE"],
+        (
+            [
+                str(event["version"]),
+                event["time"][:19].replace("T", " "),
+                event["source"],
+                f"{event['moved']:.1%}",
+                event["summary"],
+            ]
+            for event in answer["changes"]
+        ),
+    )
+
+
+def _health(node: Any) -> Text:
+    if node["healthy"]:
+        return Text("up", "green")
+    return Text("?") if "dry run" in node["reason"] else Text("down", "red")
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    columns = [
+        Column(name, justify="right" if name in ("WEIGHT", "SHARE", "MOVED") else "left")
+        for name in headings
+    ]
+    for column in columns:
+        column.overflow = "fold"
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000  # one line for each row, for grep
+    console.print(table)

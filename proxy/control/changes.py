@@ -1,0 +1,196 @@
+"""The one way in which membership changes: edit, build, commit, and then tell the workers."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from config.node import NodeSpec
+from proxy.control.cluster import Cluster
+from proxy.control.errors import Busy, Refusal, StaleVersion, StartError, Unavailable
+from proxy.control.layout import Layout
+from proxy.control.membership import Membership, describe_change
+from proxy.control.state.document import Event, State
+from proxy.control.state.stores import LocalStore
+from proxy.control.transitions import plan
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING = 256
+MAX_ATTEMPTS = 50
+# How long a change waits for a new node's first probe, so that the node can be used at once.
+FIRST_PROBE_PATIENCE = 0.5
+
+Edit = Callable[[Membership], Membership]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    layout: Layout
+    moved: float
+
+
+class Changes:
+    def __init__(self, cluster: Cluster, store: LocalStore) -> None:
+        self.cluster = cluster
+        self.state = State()
+        self._store = store
+        self._configured: Sequence[NodeSpec] | None = None
+        self._config_waits = False
+        self._lock = asyncio.Lock()
+        self._waiting = 0
+
+    async def start(self, configured: Sequence[NodeSpec] | None) -> None:
+        """Take up the stored membership, with the config's edits. Raise StartError otherwise."""
+        try:
+            await self._catch_up(await self._store.open(), self.cluster.settings.health.timeout)
+            await self.configure(configured)
+        except Refusal as refusal:
+            raise StartError(str(refusal)) from None
+
+    async def configure(self, nodes: Sequence[NodeSpec] | None) -> bool:
+        """Apply what was edited in the configured list, which is None if there is no such list.
+
+        Return False if the list has no say, because the membership is shared and already seeded.
+        """
+        self._configured = nodes
+        if not self._store.takes_config:
+            return False
+
+        def edit(state: State, only_removals: bool = False) -> State:
+            if nodes is None or not self._store.takes_config:
+                return state
+            names = {node.name for node in nodes}
+            wanted = [n for n in state.configured if n.name in names] if only_removals else nodes
+            membership = state.membership.reconfigure(state.configured, wanted)
+            return state.but(membership=self._plan(state, membership, None), configured=wanted)
+
+        was_waiting, self._config_waits = self._config_waits, False
+        try:
+            await self._transact(edit, "config", dry_run=False)
+        except Busy:
+            self._config_waits = True
+            if not was_waiting:
+                log.warning("edits of `nodes` will be applied when the transition has ended")
+            # It may be waiting for a dead node that these edits remove.
+            await self._transact(partial(edit, only_removals=True), "config", dry_run=False)
+        return True
+
+    async def make(
+        self,
+        edit: Edit,
+        *,
+        source: str,
+        versions: Container[int] | None = None,
+        dry_run: bool = False,
+        ramp_seconds: float | None = None,
+    ) -> Outcome:
+        """Make a change, if the version is among `versions`, and wait until every worker has it."""
+
+        def checked_edit(state: State) -> State:
+            version = state.membership.version
+            if versions is not None and version not in versions:
+                raise StaleVersion(
+                    f"the version is now {version}; read the nodes again", "If-Match"
+                )
+            return state.but(membership=self._plan(state, edit(state.membership), ramp_seconds))
+
+        return await self._transact(checked_edit, source, dry_run)
+
+    async def end_transitions(self) -> None:
+        """Run for ever, ending each transition when its time is up, and doing what waited."""
+
+        def end_if_due(membership: Membership) -> Membership:
+            ends = membership.transition and membership.transition.ends
+            return membership.settled() if ends and ends <= time.time() else membership
+
+        while True:
+            await asyncio.sleep(0.2)
+            membership = self.state.membership
+            try:
+                if end_if_due(membership) is not membership:
+                    await self.make(end_if_due, source="timer")
+                elif self._config_waits and membership.transition is None:
+                    await self.configure(self._configured)
+            except Refusal as refusal:
+                log.error("a change that was due has failed: %s", refusal)
+                await asyncio.sleep(5)
+
+    def _plan(self, state: State, new: Membership, ramp_seconds: float | None) -> Membership:
+        return plan(state.membership, new, self.cluster.settings, ramp_seconds, time.time())
+
+    async def _transact(
+        self, edit: Callable[[State], State], source: str, dry_run: bool
+    ) -> Outcome:
+        if self._waiting >= MAX_WAITING:
+            raise Unavailable(f"{MAX_WAITING} changes are already waiting; try again later")
+        self._waiting += 1
+        try:
+            async with self._lock:
+                for attempt in range(MAX_ATTEMPTS):
+                    if outcome := await self._attempt(edit, source, dry_run):
+                        return outcome
+                    await asyncio.sleep(random.uniform(0, min(0.01 * attempt, 0.1)))
+                raise Unavailable("other instances keep changing the membership; try again later")
+        finally:
+            self._waiting -= 1
+
+    async def follow_others(self) -> None:
+        """Run for ever, taking up the changes that other instances make."""
+        reachable = True
+        while True:
+            await (self._store.wait_for_change() if reachable else asyncio.sleep(0.5))
+            try:
+                async with self._lock:
+                    await self._catch_up(await self._store.latest())
+                await self.configure(self._configured)
+            except Refusal as refusal:
+                if reachable:
+                    log.error("serving on the last ring: %s", refusal)
+                reachable = False
+            else:
+                if not reachable:
+                    log.info("etcd is back")
+                reachable = True
+
+    async def _attempt(
+        self, edit: Callable[[State], State], source: str, dry_run: bool
+    ) -> Outcome | None:
+        """Return None if another instance has made a change meanwhile."""
+        await self._catch_up(await self._store.latest())
+        state, layout, moved = edit(self.state), self.cluster.layout, 0.0
+        old, new = layout.membership, state.membership
+        if new != old:
+            new = new.but(version=old.version + 1)
+            layout, moved = await asyncio.to_thread(layout.successor, new)
+            summary = describe_change(old, new)
+            event = Event(version=new.version, source=source, summary=summary, moved=moved)
+            state = state.after(event, new)
+        if not dry_run and (state != self.state or not self._store.is_written):
+            if not await self._store.commit(state):
+                return None
+            await self._adopt(state, layout, FIRST_PROBE_PATIENCE)
+        return Outcome(layout, moved)
+
+    async def _catch_up(self, state: State, patience: float = FIRST_PROBE_PATIENCE) -> None:
+        layout = self.cluster.layout
+        if state.membership != layout.membership:
+            if not layout.membership.version:
+                log.info("resuming at version %d", state.membership.version)
+                self.state = state
+            layout, _ = await asyncio.to_thread(layout.successor, state.membership)
+        await self._adopt(state, layout, patience)
+
+    async def _adopt(self, state: State, layout: Layout, patience: float) -> None:
+        if layout is not self.cluster.layout:
+            await self.cluster.adopt(layout, patience)
+            for event in state.history:
+                if event.version > self.state.membership.version:
+                    log.info(
+                        "version %d (%s): %s; %.1f%% of keys move",
+                        *(event.version, event.source, event.summary, 100 * event.moved),
+                    )
+        self.state = state

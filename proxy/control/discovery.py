@@ -1,0 +1,90 @@
+"""Keeping the membership in step with a name in DNS."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+
+from config.address import Address
+from config.node import NodeSpec
+from config.sections import DiscoverySettings
+from proxy.control.changes import Changes
+from proxy.control.errors import Busy, Refusal
+from proxy.control.membership import Membership
+from proxy.control.resolver import LookupFailed, Resolver
+
+log = logging.getLogger(__name__)
+
+
+class Discovery:
+    def __init__(self, settings: DiscoverySettings, resolver: Resolver, changes: Changes) -> None:
+        self._settings = settings
+        self._resolver = resolver
+        self._changes = changes
+        self._missing_since: dict[str, float] = {}
+        self._trouble = ""
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.interval)
+            await self.refresh()
+
+    async def refresh(self) -> None:
+        """If the look-up fails or finds nothing, the last good set stands."""
+        try:
+            await self._apply(await self._look_up())
+        except (LookupFailed, Refusal, ValueError) as error:
+            if str(error) != self._trouble:
+                log.warning("discovery: keeping the present nodes: %s", error)
+            self._trouble = str(error)
+        else:
+            self._trouble = ""
+
+    async def _look_up(self) -> list[NodeSpec]:
+        if name := self._settings.dns:
+            ips = await self._resolver.addresses(name.host)
+            found = [Address(ip, name.port, name.tls) for ip in ips]
+            return [NodeSpec(address=at.url if at.tls else str(at)) for at in found]
+        # A target is named by its host, so a pod keeps its keys when its address changes.
+        targets = await self._resolver.services(self._settings.srv or "")
+        ports = Counter(host for host, _ in targets)
+        return [
+            NodeSpec(name=host if ports[host] == 1 else f"{host}:{port}", address=f"{host}:{port}")
+            for host, port in targets
+        ]
+
+    async def _apply(self, found: list[NodeSpec]) -> None:
+        cluster, now = self._changes.cluster, time.monotonic()
+        names, addresses = {node.name for node in found}, {str(node.target) for node in found}
+        self._missing_since = {
+            name: self._missing_since.get(name, now)
+            for name in cluster.layout.membership.by_name
+            if name not in names
+        }
+        cluster.set_vanished(set(self._missing_since))
+
+        def follow(membership: Membership) -> Membership:
+            present = membership.by_name
+            lingering = [
+                node
+                for node in membership.nodes
+                if node.name not in names
+                and str(node.target) not in addresses
+                and now - self._missing_since.get(node.name, now) < self._settings.grace
+            ]
+            listed = [
+                present[node.name].but(address=node.address) if node.name in present else node
+                for node in found
+            ]
+            return membership.replace([*listed, *lingering])
+
+        def only_removals(membership: Membership) -> Membership:
+            staying = follow(membership).by_name
+            return membership.replace([node for node in membership.nodes if node.name in staying])
+
+        if follow(cluster.layout.membership) != cluster.layout.membership:
+            try:
+                await self._changes.make(follow, source="dns")
+            except Busy:
+                # Additions must wait for the transition, which may be waiting for a dead node.
+                await self._changes.make(only_removals, source="dns")

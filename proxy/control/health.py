@@ -1,0 +1,182 @@
+"""Which nodes are fit for requests. Each node has a monitor, which probes it for ever."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Callable, Iterable
+
+from config.node import NodeSpec
+from config.sections import HealthSettings
+from proxy.control.probes import CannotProbe, Fault, Prober
+from proxy.control.resolver import LookupFailed, Resolver
+from proxy.link.dialing import Endpoint
+from proxy.link.messages import Symptom
+
+log = logging.getLogger(__name__)
+
+RESOLVE_INTERVAL = 5
+_UNPROBED = Fault("the node has not answered its first probe yet")
+
+
+class Health:
+    def __init__(
+        self,
+        settings: HealthSettings,
+        prober: Prober,
+        resolver: Resolver,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.settings = settings
+        self.prober = prober
+        self.resolver = resolver
+        self.on_change = on_change
+        self._monitors: dict[tuple[str, str], Monitor] = {}
+
+    def of(self, node: NodeSpec) -> "Monitor":
+        return self._monitors[node.name, node.address]
+
+    async def watch(self, nodes: Iterable[NodeSpec], patience: float) -> None:
+        """Begin to monitor those nodes that are new, and wait a while for their first probes."""
+        verdicts = []
+        for node in nodes:
+            if (node.name, node.address) not in self._monitors:
+                monitor = self._monitors[node.name, node.address] = Monitor(self, node)
+                verdicts.append(monitor.probed)
+        if verdicts:
+            await asyncio.wait(verdicts, timeout=patience)
+
+    def keep_only(self, nodes: Iterable[NodeSpec]) -> None:
+        for key in self._monitors.keys() - {(node.name, node.address) for node in nodes}:
+            self._monitors.pop(key).task.cancel()
+
+    async def another_answers(self, suspect: "Monitor") -> bool:
+        """Whether some other node that gets requests speaks when asked, right now."""
+        others = [m for m in self._monitors.values() if m is not suspect and m.is_serving]
+
+        async def testify(other: Monitor) -> Monitor | None:
+            alive = other.endpoint and await self.prober.is_alive(other.node.target, other.endpoint)
+            return other if alive else None
+
+        sample = random.sample(others, min(len(others), 8))
+        witnesses = [asyncio.create_task(testify(other)) for other in sample]
+        try:
+            for answer in asyncio.as_completed(witnesses):
+                # Meanwhile the witness may have gone out itself, on the suspect's word.
+                if (witness := await answer) and witness.fault is None:
+                    return True
+            return False
+        finally:
+            for task in witnesses:
+                task.cancel()
+
+
+class Monitor:
+    def __init__(self, health: Health, node: NodeSpec) -> None:
+        self.node = node
+        self.endpoint: Endpoint | None = None
+        self.fault: Fault | None = _UNPROBED  # why the node is out
+        self.is_serving = False  # set by whoever publishes snapshots
+        self.probed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._health = health
+        self._settings = health.settings
+        self._ips = [node.target.host] if node.target.is_ip else []
+        self._resolved_at = -float("inf")
+        self._answered_at = -float("inf")
+        self._failures = 0
+        self._successes = 0
+        self._silent = False
+        self._wake = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+
+    def suspect(self, symptom: Symptom) -> None:
+        """A worker has had trouble with the node."""
+        if self.fault is None:
+            if symptom is Symptom.SILENT:
+                self._silent = True
+            else:
+                self._failures += 1
+            self._wake.set()
+
+    def note_traffic(self) -> None:
+        """The node has just answered clients, which says more than a connect would."""
+        self._answered_at = time.monotonic()
+
+    async def _run(self) -> None:
+        while True:
+            self._wake.clear()
+            if not self._is_evidently_well():
+                with contextlib.suppress(CannotProbe):
+                    await self._check()
+            # The spread keeps a large pool's probes from all falling at once.
+            pause = self._settings.interval * random.uniform(0.9, 1.1)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._wake.wait()
+
+    def _is_evidently_well(self) -> bool:
+        if self.fault or self._failures or self._silent or self._settings.path:
+            return False
+        now = time.monotonic()
+        fresh_address = self.node.target.is_ip or now - self._resolved_at < RESOLVE_INTERVAL
+        return fresh_address and now - self._answered_at < self._settings.interval
+
+    async def _check(self) -> None:
+        first, was_silent = self.fault is _UNPROBED, self._silent
+        fault = await self._probe(thorough=was_silent or not (first or self.fault is None))
+        self._silent = self._silent and not was_silent
+        if fault is None:
+            self._failures, self._successes = 0, self._successes + 1
+            if first or self._successes >= self._settings.rise:
+                self._conclude(None)
+        else:
+            self._failures, self._successes = self._failures + 1, 0
+            convicted = self._failures >= self._settings.fall or (was_silent and fault.frozen)
+            # When every node is slow, the fault lies elsewhere, and ejecting helps nobody.
+            if self.fault or (
+                convicted and (not fault.timed_out or await self._health.another_answers(self))
+            ):
+                self._conclude(fault)
+        if first:
+            self.probed.set_result(None)
+
+    async def _probe(self, thorough: bool) -> Fault | None:
+        """Try each of the node's addresses, beginning with the one in use."""
+        address = self.node.target
+        unresolved = await self._resolve()
+        faults = []
+        current = self.endpoint and self.endpoint.ip
+        for ip in sorted(self._ips, key=lambda ip: ip != current)[:4]:
+            endpoint = Endpoint(ip, address.port, address.host if address.tls else None)
+            if fault := await self._health.prober.probe(address, endpoint, thorough):
+                faults.append(fault)
+                continue
+            if endpoint != self.endpoint:
+                if self.endpoint:
+                    log.info("node %s is now at %s", self.node.name, ip)
+                self.endpoint = endpoint
+                self._health.on_change()
+            return None
+        return faults[0] if faults else unresolved
+
+    async def _resolve(self) -> Fault | None:
+        """Refresh a host name's addresses. While DNS fails, the last ones stand."""
+        troubled = self.fault or self._failures
+        due = troubled or time.monotonic() - self._resolved_at >= RESOLVE_INTERVAL
+        if due and not self.node.target.is_ip:
+            self._resolved_at = time.monotonic()
+            try:
+                self._ips = await self._health.resolver.addresses(self.node.target.host)
+            except LookupFailed as error:
+                return Fault(str(error))
+        return None
+
+    def _conclude(self, fault: Fault | None) -> None:
+        if fault != self.fault:
+            if fault:
+                log.warning("node %s is down: %s", self.node.name, fault.reason)
+            elif self.fault is not _UNPROBED:
+                log.info("node %s is up", self.node.name)
+            self.fault = fault
+            self._health.on_change()

@@ -1,0 +1,88 @@
+"""Taking one invalidation to one node."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from typing import Protocol
+
+from proxy.control.node_http import HttpStream
+from proxy.http import answers
+from proxy.http.answers import HttpError
+from proxy.link.dialing import Dialer, Endpoint
+
+MAX_DELIVERIES = 512
+MAX_IDLE = 1024
+# nginx's status for closing without an answer.
+DROPPED = 444
+
+
+class Courier(Protocol):
+    async def deliver(self, endpoint: Endpoint, payload: bytes) -> int | None:
+        """The node's answer, as an HTTP status, or None if it stays silent."""
+
+    async def sweep(self, endpoint: Endpoint) -> int:
+        """Delete all that the node holds for us, or raise HttpError."""
+
+    def close_idle(self) -> None: ...
+
+
+class HttpCourier:
+    def __init__(self, dialer: Dialer, timeout: float) -> None:
+        self._dialer = dialer
+        self._timeout = timeout
+        self._slots = asyncio.Semaphore(MAX_DELIVERIES)
+        self._idle: defaultdict[Endpoint, list[HttpStream]] = defaultdict(list)
+        self._idle_count = 0
+
+    async def deliver(self, endpoint: Endpoint, payload: bytes) -> int | None:
+        # The wait for a slot is ours, and does not count against the node.
+        async with self._slots:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    if idle := self._idle.get(endpoint):
+                        self._idle_count -= 1
+                        try:
+                            return await self._send(endpoint, idle.pop(), payload)
+                        except HttpError:
+                            pass  # It was probably closed for idleness.
+                    return await self._send_afresh(endpoint, payload)
+            except (HttpError, TimeoutError):
+                return None
+
+    async def sweep(self, endpoint: Endpoint) -> int:
+        raise HttpError(answers.NO_NODE)  # Only the operator can empty an HTTP cache.
+
+    def close_idle(self) -> None:
+        for streams in self._idle.values():
+            for stream in streams:
+                stream.close()
+        self._idle.clear()
+        self._idle_count = 0
+
+    async def _send_afresh(self, endpoint: Endpoint, payload: bytes) -> int:
+        """A node that drops a purge twice, yet speaks when probed, has refused it.
+
+        Varnish does so with a head that is too large. Taken for silence, that would keep it out.
+        """
+        for _ in range(2):
+            stream = await self._dialer.connect(endpoint, HttpStream, self._timeout)
+            with contextlib.suppress(HttpError):
+                return await self._send(endpoint, stream, payload)
+            probe = await self._dialer.connect(endpoint, HttpStream, self._timeout)
+            with contextlib.closing(probe):
+                if not await probe.ping():
+                    raise HttpError(answers.TERMINATED)
+        return DROPPED
+
+    async def _send(self, endpoint: Endpoint, stream: HttpStream, payload: bytes) -> int:
+        try:
+            status = await stream.status_of(payload)
+        except BaseException:
+            stream.close()
+            raise
+        if stream.is_open and self._idle_count < MAX_IDLE:
+            self._idle[endpoint].append(stream)
+            self._idle_count += 1
+        else:
+            stream.close()
+        return status

@@ -1,0 +1,1 @@
+"""What outlives the process: one document, kept in SQLite and, for several hosts, in etcd."""

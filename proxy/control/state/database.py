@@ -1,0 +1,113 @@
+"""The SQLite file. One process holds it, and one thread uses it."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from xxhash import xxh3_64_hexdigest
+
+from proxy.control.errors import StartError, Unavailable
+from proxy.control.state.document import State
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"ring")
+SCHEMA_VERSION = 1
+_SCHEMA = f"""
+    CREATE TABLE state (
+        id INTEGER PRIMARY KEY CHECK (id = 1), document BLOB NOT NULL, checksum TEXT NOT NULL
+    );
+    CREATE TABLE journal (
+        seq INTEGER PRIMARY KEY, node TEXT NOT NULL, payload BLOB NOT NULL, bytes INTEGER NOT NULL
+    );
+    CREATE INDEX journal_by_node ON journal (node, seq);
+    CREATE TABLE cursors (identity TEXT PRIMARY KEY, seq INTEGER);
+    CREATE TABLE marks (
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        floor INTEGER NOT NULL, settled INTEGER NOT NULL, head INTEGER NOT NULL,
+        bytes INTEGER NOT NULL
+    );
+    INSERT INTO marks VALUES (1, 0, 0, 0, 0);
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = {SCHEMA_VERSION};
+"""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        """Open or create the file. Raise StartError, and leave it untouched, if it won't do."""
+        self.path = path
+        try:
+            # Only the owner may read it: journaled purges may carry credentials.
+            os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+        except OSError as error:
+            raise StartError(f"state.path: cannot open {path}: {error.strerror}") from None
+        self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
+        try:
+            self._claim()
+            self.stored = self._read_state()
+        except (sqlite3.Error, StartError) as error:
+            self._db.close()
+            raise self._explain(error) from None
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+
+    async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do all of the work durably, or raise Unavailable having done none of it."""
+
+        def transaction() -> T:
+            with self._db:
+                return work(self._db)
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot use {self.path}: {error}") from None
+
+    async def save(self, state: State) -> None:
+        document = state.model_dump_json().encode()
+        row = document, xxh3_64_hexdigest(document)
+        await self.transact(lambda db: db.execute("REPLACE INTO state VALUES (1, ?, ?)", row))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._db.close()
+
+    def _claim(self) -> None:
+        db = self._db
+        # In this mode the lock is held until the process ends, however it ends.
+        db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK;")
+        db.execute("PRAGMA synchronous = FULL")
+        (application,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if not (application or version or db.execute("SELECT 1 FROM sqlite_master").fetchone()):
+            db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        elif application != APPLICATION_ID:
+            raise StartError(f"{self.path} is another program's database")
+        elif version > SCHEMA_VERSION:
+            raise StartError(f"{self.path} was written by a newer release of ringproxy")
+        elif (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+
+    def _read_state(self) -> State | None:
+        row = self._db.execute("SELECT CAST(document AS BLOB), checksum FROM state").fetchone()
+        if row is None:
+            return None
+        if xxh3_64_hexdigest(row[0]) != row[1]:
+            raise sqlite3.DatabaseError("the membership does not match its checksum")
+        return State.parse(row[0], str(self.path))
+
+    def _explain(self, error: Exception) -> StartError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if isinstance(error, StartError):
+            cause = str(error)
+        elif code == sqlite3.SQLITE_BUSY:
+            cause = f"{self.path} is in use by another instance; give each its own"
+        elif isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+            cause = f"cannot use {self.path}: {error}"
+        else:
+            cause = f"{self.path} is damaged ({error}); restore it, or move it away to start afresh"
+        return StartError(f"state.path: {cause}")

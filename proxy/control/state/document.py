@@ -1,0 +1,72 @@
+"""The stored document. Every later release must be able to read what this one writes."""
+
+import json
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from pydantic import Field, ValidationError
+
+from config.node import NodeSpec
+from config.settings import Settings
+from config.types import Model, dotted, explain
+from proxy.control.errors import StartError
+from proxy.control.membership import Membership
+
+FORMAT = 1
+MAX_HISTORY = 200
+
+
+class Event(Model):
+    """One change of membership."""
+
+    version: int
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    source: str = Field(description="What asked for the change, such as api, config or dns.")
+    summary: str
+    moved: float = Field(description="The fraction of the key space that changed owner.")
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
+
+
+class State(Model):
+    format: int = FORMAT
+    shape: dict[str, Any] = Field(default_factory=dict)  # see `shape_of`
+    membership: Membership = Membership()
+    configured: tuple[NodeSpec, ...] = ()  # the config's `nodes`, as last read
+    history: tuple[Event, ...] = ()  # the oldest first
+
+    def after(self, event: Event, membership: Membership) -> Self:
+        return self.but(membership=membership, history=(*self.history, event)[-MAX_HISTORY:])
+
+    @classmethod
+    def parse(cls, document: bytes, where: str) -> Self:
+        try:
+            content = json.loads(document)
+            if content["format"] > FORMAT:
+                raise StartError(f"{where} was written by a newer release of ringproxy")
+            return cls.model_validate(content)
+        except ValidationError as error:
+            location, cause = explain(error)[0]
+            raise StartError(f"{where} is damaged: {dotted(location)}: {cause}") from None
+        except (ValueError, KeyError, TypeError):
+            raise StartError(f"{where} is damaged: it is not ringproxy's JSON") from None
+
+
+def shape_of(settings: Settings) -> dict[str, Any]:
+    """The settings that decide, along with the membership, where a request goes."""
+    return {
+        "backend": settings.backend,
+        "key": list(settings.key),
+        "ring.placement": settings.ring.placement,
+        "ring.vnodes": settings.ring.vnodes,
+        "ring.key_hash": settings.ring.key_hash,
+        "store.key_prefix": settings.store.key_prefix,
+    }
+
+
+def shape_differences(ours: dict[str, Any], theirs: dict[str, Any], whose: str) -> str:
+    return "; ".join(
+        f"{name} is {json.dumps(ours.get(name))} here but {json.dumps(value)} in {whose}"
+        for name, value in theirs.items()
+        if ours.get(name) != value
+    )

@@ -1,0 +1,62 @@
+"""From the operator's settings to a worker's."""
+
+import secrets
+
+from config.sections import TlsSettings
+from config.settings import Settings
+from proxy.http.addresses import Networks
+from proxy.http.forwarding import Forwarding
+from proxy.link.certificate import Certificate
+from proxy.link.dialing import Login
+from proxy.link.messages import WorkerConfig
+from proxy.stores.redis import RUN_KEY
+
+
+def certificate_of(tls: TlsSettings | None) -> Certificate | None:
+    return Certificate(tls.cert, tls.key) if tls else None
+
+
+def login_of(settings: Settings) -> Login:
+    store = settings.store
+    password = store.password.get_secret_value() if store.password else ""
+    watchful = settings.moves_keys and not store.trust_snapshots
+    run_key = store.key_prefix.encode() + RUN_KEY if watchful else b""
+    return Login(store.username or "", password, store.database, run_key)
+
+
+def worker_config(settings: Settings, file_limit: int) -> WorkerConfig:
+    downstream, upstream = settings.downstream, settings.upstream
+    return WorkerConfig(
+        keys=settings.key,
+        forwarding=Forwarding(
+            trusted=Networks(settings.trusted_proxies),
+            host=(upstream.host or "").encode(),
+            # A name of its own lets an instance tell a loop from a chain of proxies.
+            via=f"ringproxy-{secrets.token_hex(4)}".encode() if upstream.via else b"",
+            scheme=b"https" if settings.tls else b"http",
+            listen=str(settings.listen).encode(),
+        ),
+        node_header=settings.node_header,
+        certificate=certificate_of(settings.tls),
+        ca_file=upstream.ca_file,
+        access_log=settings.access_log is not None,
+        head_timeout=downstream.head_timeout,
+        body_timeout=downstream.body_timeout,
+        client_idle_timeout=downstream.idle_timeout,
+        # Some descriptors are left for connections to nodes.
+        max_clients=min(downstream.max_connections, file_limit * 3 // 4),
+        connect_timeout=upstream.connect_timeout,
+        read_timeout=upstream.read_timeout,
+        node_idle_timeout=upstream.idle_timeout,
+        queue_timeout=upstream.queue_timeout,
+        max_node_connections=upstream.max_connections,
+        attempts=upstream.attempts,
+        failover=upstream.failover,
+        silence_timeout=settings.health.timeout,
+        balance_factor=settings.ring.balance_factor or 0,
+        purgers=Networks(settings.purge.allow),
+        backend=settings.backend,
+        key_prefix=settings.store.key_prefix.encode(),
+        max_value=settings.store.max_value_bytes,
+        login=login_of(settings),
+    )

@@ -1,0 +1,86 @@
+"""The responses that the proxy makes itself."""
+
+import time
+from dataclasses import dataclass
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A whole response of our own. `error` is its Proxy-Status error type (RFC 9209), if any."""
+
+    status: int
+    body: bytes = b""
+    fields: bytes = b""
+    error: str = ""
+
+    def head(self) -> bytes:
+        line = b"HTTP/1.1 %d %b" % (self.status, HTTPStatus(self.status).phrase.encode())
+        length = b"" if self.status == 204 else b"\r\nContent-Length: %d" % len(self.body)
+        return line + date_field() + length + self.fields
+
+
+class HttpError(Exception):
+    """A message cannot be relayed, and `answer` tells the client why."""
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer.body.decode().removeprefix("ringproxy: ").strip())
+        self.answer = answer
+
+
+def proxy_status(error: str, cause: str) -> bytes:
+    details = cause.encode("ascii", "replace").translate(None, bytes(range(32)) + b'\x7f"\\')
+    return b'\r\nProxy-Status: ringproxy; error=%b; details="%b"' % (error.encode(), details)
+
+
+def failure(status: int, error: str, cause: str, fields: bytes = b"") -> Answer:
+    """An answer that names its cause, in Proxy-Status for programs and in the body for people."""
+    fields += proxy_status(error, cause) + (
+        b"\r\nContent-Type: text/plain; charset=utf-8"
+        b"\r\nX-Content-Type-Options: nosniff"
+        b"\r\nCache-Control: no-store"
+    )
+    return Answer(status, f"ringproxy: {cause}\n".encode(), fields, error)
+
+
+def bad_request(cause: str, status: int = 400) -> HttpError:
+    return HttpError(failure(status, "http_request_error", cause))
+
+
+def bad_response(cause: str) -> HttpError:
+    return HttpError(failure(502, "http_protocol_error", f"bad response from the node: {cause}"))
+
+
+def date_field() -> bytes:
+    return _date_field(int(time.time()))
+
+
+@lru_cache(maxsize=1)
+def _date_field(second: int) -> bytes:
+    return b"\r\nDate: " + formatdate(second, usegmt=True).encode()
+
+
+OPTIONS = Answer(200)
+
+CLIENT_TIMEOUT = failure(408, "http_request_error", "the request did not arrive in time")
+TRUNCATED_REQUEST = failure(400, "http_request_error", "the request ended before its body did")
+TOO_MANY_CLIENTS = failure(503, "connection_limit_reached", "too many client connections")
+LOOP = failure(502, "proxy_loop_detected", "the request has already passed through this proxy")
+NO_NODE = failure(503, "destination_unavailable", "no node is available for this key")
+NODE_BUSY = failure(503, "connection_limit_reached", "every connection to the node is in use")
+NO_RESOURCES = failure(503, "proxy_internal_error", "the proxy is out of descriptors or ports")
+REFUSED = failure(502, "connection_refused", "the node refused the connection")
+UNROUTABLE = failure(502, "destination_ip_unroutable", "the node's address cannot be reached")
+CONNECT_TIMEOUT = failure(504, "connection_timeout", "the node did not accept a connection in time")
+BAD_CERTIFICATE = failure(502, "tls_certificate_error", "the node's certificate is not trusted")
+TLS_FAILED = failure(502, "tls_protocol_error", "the TLS handshake with the node failed")
+TERMINATED = failure(502, "connection_terminated", "the node closed without answering")
+INCOMPLETE = failure(502, "http_response_incomplete", "the node closed during its response")
+READ_TIMEOUT = failure(504, "connection_read_timeout", "the node did not answer in time")
+FROZEN = failure(504, "connection_read_timeout", "the node has stopped answering")
+TOO_MANY_INVALIDATIONS = failure(503, "proxy_internal_error", "too many invalidations are waiting")
+JOURNAL_FAILED = failure(503, "proxy_internal_error", "the invalidation could not be journaled")
+NO_MEMORY = failure(503, "proxy_internal_error", "too many large values are in transit")
+RESTORED = failure(503, "destination_unavailable", "the node has restarted with old data")

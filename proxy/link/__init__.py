@@ -1,0 +1,1 @@
+"""What the workers and the supervisor share: their channel, its messages, and dialing."""

@@ -1,0 +1,78 @@
+"""The private connection between the supervisor and one worker."""
+
+import asyncio
+import mmap
+import os
+import pickle
+import socket
+import tempfile
+import weakref
+from typing import Any
+
+
+class SharedTable:
+    """A ring's table in a nameless file, which workers map rather than copy."""
+
+    def __init__(self, table: memoryview) -> None:
+        in_memory = hasattr(os, "memfd_create")
+        with (
+            open(os.memfd_create("ring"), "w+b") if in_memory else tempfile.TemporaryFile() as file
+        ):
+            file.write(table)
+            self.fd = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.fd)
+
+
+def map_table(fd: int) -> memoryview:
+    return memoryview(mmap.mmap(fd, 0, access=mmap.ACCESS_READ))
+
+
+class Channel:
+    """Pickled messages on one socket; descriptors on a second, since streams cannot carry them."""
+
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, files: socket.socket
+    ) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._files = files
+
+    @classmethod
+    async def open(cls, messages: socket.socket, files: socket.socket) -> "Channel":
+        files.setblocking(False)
+        return cls(*await asyncio.open_unix_connection(sock=messages, limit=1 << 20), files)
+
+    @property
+    def backlog(self) -> int:
+        """How many bytes the other end has yet to take."""
+        return self._writer.transport.get_write_buffer_size()
+
+    def send(self, message: object) -> None:
+        if not self._writer.is_closing():
+            data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+            self._writer.writelines([len(data).to_bytes(4), data])
+
+    async def receive(self) -> Any:
+        """The next message, or None once the other end has gone."""
+        try:
+            size = int.from_bytes(await self._reader.readexactly(4))
+            return pickle.loads(await self._reader.readexactly(size))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return None
+
+    def send_table(self, table: SharedTable) -> None:
+        """Send a table ahead of the message that refers to it."""
+        socket.send_fds(self._files, [b"."], [table.fd])
+
+    def receive_table(self) -> memoryview:
+        _, (fd,), _, _ = socket.recv_fds(self._files, 1, 1)
+        try:
+            return map_table(fd)
+        finally:
+            os.close(fd)
+
+    async def close(self) -> None:
+        """Send what is queued, if the other end is still there, and close."""
+        self._files.close()
+        self._writer.close()
+        await asyncio.gather(self._writer.wait_closed(), return_exceptions=True)

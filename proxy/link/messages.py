@@ -1,0 +1,158 @@
+"""What the supervisor and a worker say to each other.
+
+A worker answers each Command with one Reply, in order. It sends the other messages unasked.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from proxy.http.addresses import Networks
+from proxy.http.answers import Answer
+from proxy.http.forwarding import Forwarding
+from proxy.link.certificate import Certificate
+from proxy.link.counters import NodeCounters, ProxyCounters
+from proxy.link.dialing import Endpoint, Login
+from proxy.link.ramp import Ramp
+from ring import Placement
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """The settings that a worker needs, as plain values: it does not load pydantic."""
+
+    keys: tuple[str, ...]
+    forwarding: Forwarding
+    node_header: str | None
+    certificate: Certificate | None
+    ca_file: Path | None
+    access_log: bool
+    head_timeout: float
+    body_timeout: float
+    client_idle_timeout: float
+    max_clients: int
+    connect_timeout: float
+    read_timeout: float
+    node_idle_timeout: float
+    queue_timeout: float
+    max_node_connections: int
+    attempts: int
+    failover: bool
+    silence_timeout: float
+    balance_factor: float  # 0 for no bound
+    purgers: Networks
+    backend: str
+    key_prefix: bytes
+    max_value: int
+    login: Login
+
+
+class Standing(Enum):
+    """Whether a node gets requests."""
+
+    USABLE = auto()
+    OUT = auto()
+    FROZEN = auto()  # out, and the requests that it has already got will not be answered
+    UNSWEPT = auto()  # out; a store that is joining, whose keys stay where they are for now
+
+
+@dataclass(frozen=True)
+class NodeView:
+    endpoint: Endpoint | None
+    standing: Standing
+
+
+@dataclass(frozen=True)
+class RingView:
+    """A ring, less its table, which travels by `Channel.send_table` the first time it is used."""
+
+    fingerprint: str
+    weights: dict[str, float]
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Command: route new requests by this."""
+
+    ring: RingView
+    nodes: dict[str, NodeView]
+    before: RingView | None = None  # the ring that keys are being handed over from
+    ramp: Ramp | None = None
+    ramp_source: RingView | None = None  # the ring for the keys that the ramp has yet to move
+    strays: bool = False  # Any store may hold a copy of any key.
+    version: int = 0
+    paused: bool = False  # Requests to stores wait for the next snapshot.
+
+    @property
+    def rings(self) -> list[RingView]:
+        return [view for view in (self.ring, self.before, self.ramp_source) if view]
+
+
+@dataclass(frozen=True)
+class Collect:
+    """Command: hand over the counts since the last time, in a Report."""
+
+
+@dataclass(frozen=True)
+class ReloadCertificate:
+    """Command: read the listener's certificate again."""
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    """Command: stop accepting, and exit when the requests in flight have finished."""
+
+
+Command = WorkerConfig | Snapshot | Collect | ReloadCertificate | Shutdown
+
+
+# A key, the node that it went to, and how many requests the sample stands for.
+KeySample = tuple[bytes, str, int]
+
+
+@dataclass(frozen=True)
+class Report:
+    nodes: dict[str, NodeCounters]
+    inflight: dict[str, int]
+    proxy: ProxyCounters
+    samples: list[KeySample]
+    oldest_version: int  # No unfinished write was routed by an older one.
+
+
+@dataclass(frozen=True)
+class Reply:
+    report: Report | None = None
+
+
+class Symptom(Enum):
+    CONNECT_FAILED = auto()
+    SILENT = auto()
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """A node needs probing now."""
+
+    node: str
+    symptom: Symptom
+
+
+@dataclass(frozen=True)
+class AccessLines:
+    text: bytes
+
+
+@dataclass(frozen=True)
+class Invalidation:
+    """A purge for every node, or a key for one to delete. Its Verdict gets no Reply."""
+
+    ticket: int
+    payload: bytes
+    node: str | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ticket: int
+    answer: Answer

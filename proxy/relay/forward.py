@@ -1,0 +1,288 @@
+"""The exchange that relays a request to an HTTP node, and its response back."""
+
+from time import perf_counter
+
+from proxy.http import answers
+from proxy.http.answers import Answer
+from proxy.http.body import as_chunk
+from proxy.http.cache_result import cache_result
+from proxy.http.fields import HEAD_END, WEBSOCKET
+from proxy.http.request import Request
+from proxy.http.response import ResponseRules, downstream_head
+from proxy.relay.downstream import BODY, Downstream
+from proxy.relay.exchange import Exchange
+from proxy.relay.node import Node
+from proxy.relay.pool import ALWAYS, Pool, Reuse
+from proxy.relay.router import Router
+from proxy.relay.tunnel import open_tunnel
+from proxy.relay.upstream import Upstream
+
+# A request's body is kept up to this size, so that it can be sent again.
+MAX_HELD_BODY = 64 * 1024
+# A response up to this size waits to be whole, so that a node's death cannot cut it short.
+MAX_HELD_RESPONSE = 32 * 1024
+
+
+class Forward(Exchange):
+    __slots__ = (
+        *("pool", "upstream", "active_at", "_router", "_key", "_head", "_held", "_tried"),
+        *("_unsent", "_holding", "_in_chunks", "_interim"),
+    )
+
+    def __init__(self, downstream: Downstream, request: Request) -> None:
+        Exchange.__init__(self, downstream, request)
+        self.pool: Pool | None = None  # set while a connection from it is awaited or in use
+        self.upstream: Upstream | None = None
+        self._router: Router | None = None  # without one, no other node is tried
+        self.active_at = self.started  # when the node last made progress
+        self._held: bytes | None = b""  # the body so far; None once it cannot be sent again
+        self._tried: tuple[Node, ...] = ()
+        self._unsent = b""  # what the client has yet to be sent
+        self._holding = False  # the response is small, and waits to be whole
+        self._in_chunks = False  # how the response goes to the client
+        self._interim = False  # a 1xx response has come
+
+    # The request, on its way to a node.
+
+    def start(self) -> None:
+        request, peer, worker = self.request, self.downstream.peer, self.downstream.worker
+        if request.rules.may_end_here and (answer := peer.own_answer(request)):
+            return self.fail(answer)
+        self._router = router = worker.router
+        self._key = key = worker.key_of(request, peer)
+        node = router.route(key)
+        if node is None:
+            return self.fail(answers.NO_NODE)
+        sampler = worker.sampler
+        sampler.countdown -= 1
+        if not sampler.countdown:
+            sampler.take(key, node.name)
+        self._head = peer.upstream_head(request)
+        repeatable = request.rules.idempotent and 0 <= request.length <= MAX_HELD_BODY
+        self._try(node, ALWAYS if repeatable else Reuse.IF_SURELY_OPEN)
+
+    def _try(self, node: Node, reuse: Reuse) -> None:
+        self.node = node
+        self.pool = pool = node.pool
+        node.inflight += 1
+        node.total.inflight += 1
+        pool.lend(self, reuse)
+
+    def on_connected(self, upstream: Upstream) -> None:
+        self.upstream = upstream
+        upstream.exchange = self
+        if self.downstream.blocked:
+            upstream.pause()
+        held = self._held
+        assert held is not None
+        router = self._router
+        handoff = b"" if router is None or router.before is None else self._handoff_field(router)
+        upstream.write(self._head + handoff + HEAD_END + held)
+        if len(held) > MAX_HELD_BODY:
+            self._held = None
+            if not upstream.blocked:
+                self.downstream.resume_body()
+
+    def _handoff_field(self, router: Router) -> bytes:
+        """Tell the cache which other cache probably has a key that has moved."""
+        previous = router.previous_owner(self._key)
+        if previous is None or previous is self.node or not previous.usable:
+            return b""
+        is_read = self.request.method in (b"GET", b"HEAD")
+        return b"\r\nRing-Handoff: " + previous.name.encode() if is_read else b""
+
+    def on_request_body(self, content: bytes, trailers: bytes | None) -> None:
+        self.request_bytes += len(content)
+        data = as_chunk(content, trailers) if self.request.length < 0 else content
+        held, upstream = self._held, self.upstream
+        if upstream is not None:
+            if held is not None:
+                self._held = held + data if len(held) + len(data) <= MAX_HELD_BODY else None
+            self.active_at = perf_counter()
+            upstream.write(data)
+        elif held is not None:
+            self._held = held + data
+            if len(self._held) > MAX_HELD_BODY:
+                self.downstream.pause_body()
+
+    # The response, on its way to the client.
+
+    def on_interim(self, head: bytes, rules: ResponseRules) -> None:
+        self._interim = True
+        self.active_at = self.downstream.since = perf_counter()
+        client = self.request.rules
+        if not client.is_http10:  # RFC 9110 §15.2
+            self._held = None
+            self.downstream.write(downstream_head(head, rules, 0, client) + HEAD_END)
+
+    def on_response(self, head: bytes, rules: ResponseRules, length: int) -> bool:
+        """Take the head. Return True if it needs no change, and should come again with the body."""
+        client, node = self.request.rules, self.node
+        assert node is not None
+        self.status = rules.status
+        self._holding = 0 < length <= MAX_HELD_RESPONSE
+        if rules.hit_test is not None:
+            node.counters.cache_results[cache_result(head, rules.hit_test)] += 1
+        if length < 0:
+            if client.is_http10:
+                self.keep_alive = False
+            else:
+                self._in_chunks = True
+        added = self.connection_field()
+        # A handoff's response is stored by a cache, where our naming of the node would go stale.
+        if node.field and self._router is not None:
+            added = node.field + added
+        if rules.is_relayable and not added:
+            self.response_bytes = -len(head) - len(HEAD_END)
+            return True
+        self._unsent = downstream_head(head, rules, length, client) + added + HEAD_END
+        return False
+
+    def on_response_body(self, content: bytes, trailers: bytes | None) -> None:
+        """Take more of the body. `trailers` is None until the last call."""
+        node, upstream, downstream = self.node, self.upstream, self.downstream
+        assert node is not None and upstream is not None
+        node.silent_since = 0
+        self.response_bytes += len(content)
+        data = as_chunk(content, trailers) if self._in_chunks else content
+        if self._unsent:
+            data, self._unsent = self._unsent + data, b""
+        if trailers is None:
+            self.active_at = perf_counter()
+            if self._holding:
+                self._unsent = data
+            else:
+                downstream.write(data)
+            return
+        # The connection goes back first: the write may block the client, which would pause it.
+        self.upstream = self.pool = None
+        node.inflight -= 1
+        node.total.inflight -= 1
+        now = self.count(node)
+        upstream.release(downstream.state is not BODY, now)
+        downstream.write(data)
+        self.end(now)
+
+    def on_switching_protocols(self, head: bytes, rules: ResponseRules, rest: bytes) -> None:
+        node, upstream, request = self.node, self.upstream, self.request
+        assert node is not None and upstream is not None
+        if not (request.rules.websocket and rules.websocket):
+            raise answers.bad_response("it switches to a protocol that was not offered")
+        self.status, self.upstream, self.pool = 101, None, None
+        node.inflight -= 1
+        node.total.inflight -= 1
+        node.silent_since = 0
+        self.downstream.worker.log_exchange(self, self.count(node), "")
+        head = downstream_head(head, rules, 0, request.rules) + node.field + WEBSOCKET
+        self.downstream.write(head + HEAD_END + rest)
+        open_tunnel(self.downstream, upstream)
+
+    def pause_response(self) -> None:
+        if self.upstream is not None:
+            self.upstream.pause()
+
+    def resume_response(self) -> None:
+        self.active_at = perf_counter()
+        if self.upstream is not None:
+            self.upstream.resume()
+
+    # Failures.
+
+    def on_connect_failed(self, answer: Answer) -> None:
+        """Nothing was sent, so any request may go elsewhere, unless the lack is our own."""
+        if answer.status == 503:
+            self._give_up_on_node(answer, retry=False)
+        elif self.downstream.worker.config.failover:
+            self._give_up_on_node(answer, retry=True)
+        else:  # as it will be once the node is known to be down
+            assert self.node is not None
+            self.node.counters.errors[answer.error] += 1
+            self.fail(answers.NO_NODE)
+
+    def on_upstream_closed(self, answer: Answer, was_stale: bool) -> None:
+        """`was_stale`: the connection came from the pool, and closed with no word of an answer."""
+        node = self.node
+        assert node is not None
+        if was_stale and node.usable and self._is_repeatable():
+            # Most likely it was closed for idleness as we wrote, which is no fault of the node's.
+            self.leave_node()
+            self._restart()
+            self._try(node, Reuse.NEVER)
+        else:
+            self._give_up_on_node(answer, retry=self._is_repeatable())
+
+    def on_bad_response(self, answer: Answer) -> None:
+        self._give_up_on_node(answer, retry=False)
+
+    def _is_repeatable(self) -> bool:
+        """RFC 9110 §9.2.2"""
+        untouched = not self.status or self._holding
+        return self.request.rules.idempotent and self._held is not None and untouched
+
+    def _give_up_on_node(self, answer: Answer, retry: bool) -> None:
+        node = self.node
+        assert node is not None
+        node.counters.errors[answer.error] += 1
+        self._tried += (node,)
+        if retry and self._router and (stand_in := self._router.retry(self._key, self._tried)):
+            self.leave_node()
+            self._restart()
+            self._try(stand_in, Reuse.IF_SURELY_OPEN)
+        else:
+            self.fail(answer)
+
+    def _restart(self) -> None:
+        self.status = self.response_bytes = 0
+        self._unsent, self._holding = b"", False
+        self.active_at = perf_counter()
+        if self._held is not None and len(self._held) <= MAX_HELD_BODY:
+            self.downstream.resume_body()
+
+    def fail(self, answer: Answer) -> None:
+        if not self.status or self._holding:
+            return super().fail(answer)
+        # Too late for an answer: the response must be seen to be cut short (RFC 9112 §8).
+        assert self.node is not None
+        self.leave_node()
+        self.keep_alive = False
+        if self.request.rules.is_http10:
+            self.downstream.exchange = None
+            self.downstream.reset()
+        self.end(self.count(self.node), answer.error)
+
+    def on_client_gone(self) -> None:
+        if self.status and self.node is not None:
+            self.count(self.node)
+        super().on_client_gone()
+
+    def leave_node(self) -> None:
+        pool, upstream = self.pool, self.upstream
+        if pool is not None:
+            super().leave_node()
+            self.pool = self.upstream = None
+            if upstream is not None:
+                upstream.abort()
+            else:
+                pool.withdraw(self)
+
+    def check_deadlines(self, now: float) -> None:
+        node, upstream, downstream = self.node, self.upstream, self.downstream
+        if node is None or upstream is None:
+            return  # The pool watches over the wait for a connection.
+        if self._holding and now - self.started > 0.05:
+            self._flush()
+        if node.is_frozen and not self.status and self._is_repeatable():
+            return self._give_up_on_node(answers.FROZEN, retry=True)
+        client_may_wait = self.request.rules.expects_continue and not self._interim
+        awaiting_client = downstream.state is BODY and not (
+            upstream.blocked or self.status or (client_may_wait and not self.request_bytes)
+        )
+        if awaiting_client:
+            super().check_deadlines(now)
+        elif now - self.active_at > downstream.worker.config.read_timeout:
+            self._give_up_on_node(answers.READ_TIMEOUT, retry=False)
+
+    def _flush(self) -> None:
+        """Stop holding a small response that is slow: its beginning may be of use."""
+        unsent, self._unsent, self._holding = self._unsent, b"", False
+        self.downstream.write(unsent)

@@ -1,0 +1,33 @@
+"""The exchange of the handoff listener, where a cache asks for a key from its previous owner."""
+
+from proxy.http import answers
+from proxy.http.fields import named
+from proxy.relay.forward import Forward
+from proxy.relay.pool import Reuse
+
+_HANDOFF = named(b"ring-handoff")
+_READS_ONLY = answers.failure(
+    405, "http_request_denied", "the handoff listener takes GET and HEAD", b"\r\nAllow: GET, HEAD"
+)
+_NO_SOURCE = answers.failure(503, "destination_unavailable", "Ring-Handoff names no usable node")
+
+
+class Handoff(Forward):
+    __slots__ = ()
+
+    def start(self) -> None:
+        request = self.request
+        if request.method not in (b"GET", b"HEAD") or request.length:
+            return self.fail(_READS_ONLY)
+        field = _HANDOFF.search(request.fields)
+        name = field[1].rstrip().decode(errors="replace") if field else ""
+        node = self.downstream.worker.nodes.get(name)
+        if node is None or not node.usable:
+            return self.fail(_NO_SOURCE)
+        node.counters.handoffs += 1
+        # Our own fields were added on the first pass, and the cache may key on them as they are.
+        remover = request.rules.remover
+        fields = remover.remove(request.fields) if remover else request.fields
+        line = b"%b %b HTTP/1.1" % (request.method, request.target)
+        self._head = line + fields + b"\r\nRing-Fill: 1"
+        self._try(node, Reuse.ALWAYS)

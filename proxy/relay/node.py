@@ -1,0 +1,49 @@
+"""A node as one worker sees it. The same object serves from snapshot to snapshot."""
+
+from proxy.link.counters import NodeCounters
+from proxy.link.messages import Standing
+from proxy.relay.pool import Pool
+from proxy.relay.store_pool import StorePool
+
+
+class Tally:
+    """The requests in flight to all of a worker's nodes."""
+
+    __slots__ = ("inflight",)
+
+    def __init__(self) -> None:
+        self.inflight = 0
+
+
+class Node:
+    """Its connections are in `pool` or in `store`, as the backend is HTTP or not."""
+
+    __slots__ = (
+        *("name", "field", "pool", "store", "usable", "is_frozen", "unswept", "counters"),
+        *("inflight", "total", "silent_since"),
+    )
+
+    pool: Pool
+    store: StorePool
+
+    def __init__(self, name: str, node_header: str | None, total: Tally) -> None:
+        self.name = name
+        self.field = f"\r\n{node_header}: {name}".encode() if node_header else b""
+        self.counters = NodeCounters()
+        self.inflight = 0
+        self.total = total
+        self.silent_since = 0.0  # when a sweep first found it owing an answer; 0 once it speaks
+        self.set_standing(Standing.OUT)
+
+    def set_standing(self, standing: Standing) -> None:
+        self.usable = standing is Standing.USABLE
+        self.is_frozen = standing is Standing.FROZEN
+        self.unswept = standing is Standing.UNSWEPT
+
+    def has_been_silent(self, now: float, seconds: float) -> bool:
+        """Whether it has had requests but said nothing for so long. Call at every sweep."""
+        if not self.inflight:
+            return False
+        if not self.silent_since:
+            self.silent_since = now
+        return now - self.silent_since >= seconds

@@ -1,0 +1,94 @@
+"""One worker's one pipelined connection to one store."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from proxy.http import answers
+from proxy.http.answers import HttpError
+from proxy.link.dialing import Endpoint
+from proxy.link.messages import Symptom
+from proxy.stores import PROTOCOLS
+from proxy.stores.base import Callback, Failure, StoreConnection
+
+if TYPE_CHECKING:
+    from proxy.relay.worker import Worker
+
+MAX_COMMANDS = 16_384
+MAX_UNSENT = 64 << 20
+
+
+class StorePool:
+    def __init__(self, worker: Worker, name: str, endpoint: Endpoint | None) -> None:
+        self.endpoint = endpoint
+        self._worker = worker
+        self._name = name
+        self._connection: StoreConnection | None = None
+        self._dialing: asyncio.Task[None] | None = None
+        self._waiting: list[tuple[bytes, Callback]] = []
+        self._waiting_bytes = 0
+        self._owing_since = 0.0
+        self._retired = False
+
+    def send(self, command: bytes, callback: Callback) -> None:
+        """Have the callback called with the reply or a Failure, now or later."""
+        connection = self._connection
+        if connection is None or not connection.is_open:
+            self._wait(command, callback)
+        elif len(connection.callbacks) < MAX_COMMANDS and (
+            len(command) < 1024 or connection.transport.get_write_buffer_size() < MAX_UNSENT
+        ):
+            connection.callbacks.append(callback)
+            connection.write(command)
+        else:
+            callback(Failure(answers.NODE_BUSY))
+
+    def retire(self) -> None:
+        self._retired = True
+
+    @property
+    def is_unused(self) -> bool:
+        return self._dialing is None and not (self._connection and self._connection.is_open)
+
+    def check_deadlines(self, now: float) -> None:
+        connection, node = self._connection, self._worker.nodes.get(self._name)
+        if connection is None or not connection.is_open:
+            return
+        if not connection.callbacks:
+            self._owing_since = 0
+            if self._retired:
+                connection.close()
+        elif node is not None and node.is_frozen:
+            connection.close(answers.FROZEN)
+        elif connection.heard or not self._owing_since:
+            connection.heard, self._owing_since = False, now
+        elif now - self._owing_since > self._worker.config.read_timeout:
+            connection.close(answers.READ_TIMEOUT)
+
+    def _wait(self, command: bytes, callback: Callback) -> None:
+        if len(self._waiting) >= MAX_COMMANDS or self._waiting_bytes >= MAX_UNSENT:
+            return callback(Failure(answers.NODE_BUSY))
+        self._waiting.append((command, callback))
+        self._waiting_bytes += len(command)
+        self._dialing = self._dialing or asyncio.create_task(self._dial())
+
+    async def _dial(self) -> None:
+        worker, failure = self._worker, None
+        config = worker.config
+        assert self.endpoint is not None  # A node without one is never usable.
+        try:
+            self._connection = await PROTOCOLS[config.backend].open(
+                worker.dialer, self.endpoint, config.login, config.connect_timeout, worker.outbox
+            )
+        except HttpError as error:
+            failure = Failure(error.answer)
+            if error.answer is not answers.NO_RESOURCES:
+                worker.suspect(self._name, Symptom.CONNECT_FAILED)
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        self._dialing, self._owing_since = None, 0
+        for command, callback in waiting:
+            if failure:
+                callback(failure)
+            else:
+                self.send(command, callback)

@@ -1,0 +1,159 @@
+"""A connection to an HTTP node: reads responses, and hands them to the exchange that it serves."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from proxy.http import answers
+from proxy.http.answers import HttpError
+from proxy.http.body import Body, EndlessBody, SizedBody, open_body
+from proxy.http.fields import HEAD_END, MAX_HEAD
+from proxy.http.response import check_partial_response, read_response
+from proxy.link.connection import Connection, Outbox
+
+if TYPE_CHECKING:
+    from proxy.relay.forward import Forward
+    from proxy.relay.pool import Pool
+
+
+class Upstream(Connection):
+    __slots__ = (
+        *("pool", "exchange", "idle_since", "blocked"),
+        *("_buffer", "_body", "_reusable", "_paused"),
+    )
+
+    def __init__(self, pool: Pool, outbox: Outbox) -> None:
+        Connection.__init__(self, outbox)
+        self.pool = pool
+        self.exchange: Forward | None = None
+        self.idle_since = 0.0  # when it last went back to the pool, if ever
+        self.blocked = False  # the node is not keeping up with what we write
+        self._buffer = b""  # part of a head
+        self._body: Body | None = None
+        self._reusable = True
+        self._paused = False
+
+    def data_received(self, data: bytes) -> None:
+        exchange = self.exchange
+        if exchange is None:
+            return self.abort()  # RFC 9112 §6.3: what follows a response reaches nobody
+        try:
+            if self._body is None:
+                self._read_head(exchange, data)
+            else:
+                exchange.on_response_body(*self._read_body(self._body, data))
+        except HttpError as error:
+            exchange.on_bad_response(error.answer)
+
+    def _read_head(self, exchange: Forward, data: bytes) -> None:
+        if self._buffer:
+            data, self._buffer = self._buffer + data, b""
+        while True:
+            end = data.find(HEAD_END)
+            if end < 0:
+                check_partial_response(data)
+                self._buffer = data
+                return
+            head = data[:end]
+            rules, length = read_response(head, exchange.request.rules.is_head)
+            if rules.status >= 200:
+                break
+            data = data[end + 4 :]
+            if rules.status == 101:
+                return exchange.on_switching_protocols(head, rules, data)
+            exchange.on_interim(head, rules)
+
+        self._reusable = rules.keep_alive
+        end += 4
+        if length < 0:
+            # Bad framing in the first bytes can still be answered with a 502.
+            first = self._read_body(open_body(length, answers.bad_response), data[end:])
+            exchange.on_response(head, rules, length)
+            return exchange.on_response_body(*first)
+        if exchange.on_response(head, rules, length):
+            length += end
+        else:
+            data = data[end:]
+        if len(data) == length:
+            exchange.on_response_body(data, b"")
+        else:
+            exchange.on_response_body(*self._read_body(SizedBody(length), data))
+
+    def _read_body(self, body: Body, data: bytes) -> tuple[bytes, bytes | None]:
+        content, rest = body.feed(data)
+        if not body.done:
+            self._body = body
+            return content, None
+        self._body = None
+        if rest:
+            self._reusable = False
+        return content, body.trailers
+
+    def release(self, request_was_whole: bool, now: float) -> None:
+        """The response is over. The connection is used again only if both directions are."""
+        self.exchange = None
+        if self._reusable and request_was_whole and not self.blocked:
+            if self._paused:
+                self.resume()
+            self.idle_since = now
+            self.pool.take_back(self)
+        else:
+            self.abort()
+
+    def abort(self) -> None:
+        self.exchange = None
+        self.transport.abort()
+        self.pool.forget(self)
+
+    def pause(self) -> None:
+        self._paused = True
+        self.transport.pause_reading()
+
+    def resume(self) -> None:
+        self._paused = False
+        self.transport.resume_reading()
+
+    def pause_writing(self) -> None:
+        self.blocked = True
+        if self.exchange is not None:
+            self.exchange.downstream.pause_body()
+
+    def resume_writing(self) -> None:
+        self.blocked = False
+        if self.exchange is not None:
+            self.exchange.active_at = perf_counter()
+            self.exchange.downstream.resume_body()
+
+    def eof_received(self) -> None:
+        self._reusable = False
+        if self.exchange is not None and isinstance(self._body, EndlessBody):
+            self.exchange.on_response_body(b"", b"")
+        else:
+            self._closed()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._reusable = False
+        if error is None:
+            return self.eof_received()  # which TLS transports do not always call
+        if self.exchange is not None and self.exchange.request.length:
+            self._read_early_response()
+        self._closed()
+
+    def _read_early_response(self) -> None:
+        """A node that refuses an upload and closes fails our write, but its answer has arrived."""
+        if self.transport.can_write_eof() and (sock := self.transport.get_extra_info("socket")):
+            self.blocked = True  # so that `release` does not pool it
+            with contextlib.suppress(OSError):
+                if data := os.read(sock.fileno(), MAX_HEAD):
+                    self.data_received(data)
+
+    def _closed(self) -> None:
+        exchange = self.exchange
+        self.abort()
+        if exchange is not None:
+            begun = bool(self._buffer or self._body)
+            answer = answers.INCOMPLETE if begun else answers.TERMINATED
+            exchange.on_upstream_closed(answer, was_stale=bool(self.idle_since) and not begun)
