@@ -1,0 +1,1 @@
+"""The source of ../dashboards. `make dashboards` writes them."""

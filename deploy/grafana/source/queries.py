@@ -1,0 +1,61 @@
+"""The PromQL that the dashboards share."""
+
+RING = 'job="$job", instance=~"$instance"'
+NODES = f'{RING}, node=~"$node"'
+NODE = f'{RING}, node="$node"'
+
+
+def rate(metric: str, selector: str) -> str:
+    return f"rate(ringproxy_{metric}{{{selector}}}[$__rate_interval])"
+
+
+def total(metric: str, selector: str, by: str = "") -> str:
+    """A counter's rate, summed over all but the labels in `by`."""
+    return f"sum{f' by ({by}) ' if by else ''}({rate(metric, selector)})"
+
+
+def gauge(aggregate: str, metric: str, selector: str) -> str:
+    """One value for each node, out of those that the instances report."""
+    return f"{aggregate} by (node) (ringproxy_{metric}{{{selector}}})"
+
+
+def responses(selector: str) -> str:
+    """The nodes' responses and the proxy's own."""
+    return f"sum({rate('requests_total', selector)} or {rate('local_responses_total', selector)})"
+
+
+def traffic_share(selector: str) -> str:
+    everyone = total("requests_total", RING)
+    return f"{total('requests_total', selector, 'node')} / scalar({everyone} > 0)"
+
+
+def load(selector: str) -> str:
+    """Each serving node's requests, over what its weight calls for."""
+
+    def weights(nodes: str) -> str:
+        product = f"ringproxy_node_weight{{{nodes}}} * ringproxy_node_serving{{{nodes}}}"
+        return f"(max by (node) ({product}) > 0)"
+
+    served = f"sum({total('requests_total', RING, 'node')} and {weights(RING)})"
+    mean = f"scalar(({served} > 0) / sum{weights(RING)})"
+    return f"{total('requests_total', selector, 'node')} / {weights(selector)} / {mean}"
+
+
+def hit_ratio(selector: str, by: str = "") -> str:
+    hits = total("cache_results_total", f'{selector}, result="hit"', by)
+    return f"{hits} / ({total('cache_results_total', selector, by)} > 0)"
+
+
+def latency(quantile: float, selector: str, by: str = "") -> str:
+    buckets = total("request_duration_seconds_bucket", selector, f"le, {by}" if by else "le")
+    return f"histogram_quantile({quantile}, {buckets})"
+
+
+def percentiles(selector: str) -> dict[str, str]:
+    return {f"p{percent}": latency(percent / 100, selector) for percent in (50, 90, 99)}
+
+
+def health(selector: str) -> str:
+    """0: down, 1: up but held back, 2: serving. The worst that any instance reports."""
+    states = f"ringproxy_node_up{{{selector}}} + ringproxy_node_serving{{{selector}}}"
+    return f"min by (node) ({states})"
