@@ -1,0 +1,69 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from proxy.control.host import raise_file_limit
+from tests.support.processes import MissingProgram, Server, free_port
+from tests.support.proxy import Proxy
+from tests.support.servers import naming_nginx
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+raise_file_limit()
+# The proxy is started hundreds of times, and would compile itself afresh each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+for name in [name for name in os.environ if name.startswith("RINGPROXY_")]:
+    del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _skip_if_missing())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _skip_if_missing())
+
+
+def _skip_if_missing():
+    try:
+        return (yield)
+    except MissingProgram as missing:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(missing))
+
+
+@pytest.fixture
+def run():
+    """Start servers, all at once, for the length of the test. No proxy may log a traceback."""
+    proxies = []
+    with contextlib.ExitStack() as stack:
+
+        def start(*servers):
+            for server in servers:
+                stack.callback(server.close)
+                server.launch() if isinstance(server, Server) else server.start()
+            for server in servers:
+                if isinstance(server, Server):
+                    server.wait_ready()
+            proxies.extend(server for server in servers if isinstance(server, Proxy))
+            return servers[0] if len(servers) == 1 else servers
+
+        yield start
+        for proxy in proxies:
+            print(proxy.log[-5000:])
+            assert "Traceback" not in proxy.log
+
+
+@pytest.fixture(scope="session")
+def addresses():
+    """Thirty working nodes. Each answers every request with its own port."""
+    ports = [free_port() for _ in range(30)]
+    with naming_nginx(ports):
+        yield [f"127.0.0.1:{port}" for port in ports]

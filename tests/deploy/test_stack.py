@@ -1,0 +1,154 @@
+"""The compose stack at work. Its tests share one stack, which is slow to start."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from config.settings import Settings
+from proxy.admin.guard import admin_token
+from tests.deploy.stack import DOCKERFILE, IMAGE_VARIABLES, ComposeProxy, Stack, mounts
+from tests.support.processes import REPOSITORY, free_port, require, ringproxy_command, wait_until
+
+DASHBOARDS = sorted(mounts("grafana")["/etc/grafana/dashboards"].glob("*.json"))
+
+
+@pytest.fixture(scope="module")
+def stack():
+    with contextlib.ExitStack() as exits:
+        yield (stack := Stack(exits))
+        assert "Traceback" not in stack.proxy.log + stack.memcached_proxy.log
+
+
+def execute(proxy, command):
+    """As `docker compose exec` would: with the container's variables, and no others of ours."""
+    return subprocess.run(command, env=os.environ | proxy.env, capture_output=True, text=True)
+
+
+def health_check(proxy):
+    _, *arguments = json.loads(re.search(r'HEALTHCHECK.*\n *CMD (\[".*)', DOCKERFILE)[1])
+    return execute(proxy, [sys.executable, *arguments]).returncode
+
+
+def interpolate(query, values):
+    return re.sub(r"\$(\w+)", lambda found: values[found[1]], query)
+
+
+def choose_variables(prometheus, dashboard, job):
+    """The values that Grafana would start with, once a job is chosen."""
+    values = {"__rate_interval": "1m"}
+    for variable in dashboard["templating"]["list"]:
+        if variable["type"] == "query":
+            query = interpolate(variable["query"], values)
+            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
+            options = prometheus.get(f"label/{label}/values", **{"match[]": series})
+            assert job in options if label == "job" else options, query
+            values[variable["name"]] = (
+                job if label == "job" else variable.get("allValue", options[0])
+            )
+    return values
+
+
+def empty_queries(prometheus, job):
+    for file in DASHBOARDS:
+        dashboard = json.loads(file.read_text())
+        values = choose_variables(prometheus, dashboard, job)
+        targets = [target for panel in dashboard["panels"] for target in panel.get("targets", ())]
+        for target in [*targets, *dashboard["annotations"]["list"]]:
+            if not prometheus.values(query := interpolate(target["expr"], values)):
+                yield query
+
+
+def test_a_page_is_cached_under_any_host_name_until_it_is_purged(stack):
+    proxy = stack.proxy
+    first = proxy.get("/purged")
+    assert first.status == 200 and first.fields["X-Ring-Node"].startswith("cache-")
+    assert proxy.get("/purged", {"Host": "localhost"}).body == first.body
+    assert proxy.request("PURGE", "/purged", {"Host": "127.0.0.1"}).status == 200
+    assert proxy.get("/purged").body != first.body
+
+
+def test_the_spare_cache_joins_warm(stack):
+    proxy, pages = stack.proxy, [f"/warm/{number}" for number in range(40)]
+    before = [proxy.get(page) for page in pages]
+    added = execute(proxy, ringproxy_command("add", stack.local("cache-4=cache-4:6081")))
+    assert added.returncode == 0, added.stderr
+    proxy.wait_serving("cache-4")
+    after = [proxy.get(page) for page in pages]
+    assert "cache-4" in {response.fields["X-Ring-Node"] for response in after}
+    assert [response.body for response in after] == [response.body for response in before]
+
+
+def test_the_memcached_pool_keeps_values(stack):
+    assert stack.memcached_proxy.request("PUT", "/greeting?ttl=60", body=b"hello").status == 204
+    assert stack.memcached_proxy.get("/greeting").body == b"hello"
+
+
+def test_the_health_check_passes(stack):
+    assert health_check(stack.proxy) == 0
+
+
+def test_commands_in_the_container_find_the_generated_token(stack, run):
+    # The stack's ports are taken, so this container is given its own.
+    proxy = ComposeProxy(stack, "memcached-proxy")
+    proxy.env["RINGPROXY_ADMIN__LISTEN"] = proxy.admin_address
+    proxy.env["RINGPROXY_LISTEN"] = f"127.0.0.1:{free_port()}"
+    assert health_check(proxy) == 1
+
+    # The image's admin.listen calls for a token. It is made here, so as to listen on loopback.
+    admin = {"listen": IMAGE_VARIABLES["RINGPROXY_ADMIN__LISTEN"]}
+    token = admin_token(Settings(admin=admin, state={"path": proxy.env["RINGPROXY_STATE__PATH"]}))
+    proxy.env["RINGPROXY_ADMIN__TOKEN"] = token
+    run(proxy)
+    del proxy.env["RINGPROXY_ADMIN__TOKEN"]
+
+    assert proxy.session.get(f"http://{proxy.admin_address}/nodes").status_code == 401
+    assert "memcached-1" in execute(proxy, ringproxy_command("nodes")).stdout
+    assert health_check(proxy) == 0
+
+
+def test_promtool_accepts_the_metrics(stack):
+    command = [require("promtool", "prometheus"), "check", "metrics"]
+    for proxy in (stack.proxy, stack.memcached_proxy):
+        subprocess.run(command, input=proxy.admin("GET", "/metrics").content, check=True)
+
+
+def test_the_manual_lists_exactly_the_metrics(stack):
+    served = re.findall(r"# TYPE ringproxy_(\w+)", stack.proxy.admin("GET", "/metrics").text)
+    section = (REPOSITORY / "docs/metrics.md").read_text().partition("## Label values")[0]
+    assert sorted(re.findall(r"(?m)^\| `(\w+)`", section)) == sorted(served)
+
+
+def test_every_query_of_the_dashboards_returns_data(stack):
+    prometheus = stack.prometheus
+    jobs = ["ringproxy", "ringproxy-memcached"]
+    wait_until(lambda: prometheus.values("up") == [1, 1])
+
+    # A change for the annotation to show, which leaves each job with a ring of its own.
+    stack.proxy.call("PATCH", "/nodes/cache-1", {"weight": 2})
+    stack.memcached_proxy.call("PATCH", "/nodes/memcached-1", {"weight": 2})
+    empty = []
+
+    def all_have_data():
+        assert re.fullmatch(r"200: \d+\n", stack.traffic(seconds=0.5))
+        for number in range(20):
+            stack.memcached_proxy.get(f"/key-{number}")
+        empty[:] = [query for job in jobs for query in empty_queries(prometheus, job)]
+        return not empty
+
+    with contextlib.suppress(TimeoutError):
+        wait_until(all_have_data)
+    assert empty == []
+
+    def rules():
+        return [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
+
+    wait_until(lambda: {rule["health"] for rule in rules()} == {"ok"})
+    for rule in rules():
+        if rule["type"] == "recording":
+            wait_until(lambda name=rule["name"]: prometheus.values(name), what=rule["name"])
+    assert prometheus.values('ALERTS{alertname="RingproxyInstancesDisagree"}') == []

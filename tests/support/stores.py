@@ -1,0 +1,81 @@
+"""Real stores, and a blunt client for each that shares no code with ours."""
+
+import socket
+from urllib.parse import unquote_to_bytes
+
+from proxy.stores.redis import RUN_KEY
+from tests.support.processes import Server, require
+
+
+def converse(port, request, last_line):
+    """Send a request and read up to its last line, which the request must bring about."""
+    with socket.create_connection(("127.0.0.1", port), 30) as sock:
+        sock.sendall(request)
+        reply = bytearray()
+        while not reply.endswith(last_line):
+            reply += (more := sock.recv(1 << 20))
+            assert more, reply[-200:]
+    return bytes(reply[: -len(last_line)])
+
+
+class Memcached(Server):
+    backend = "memcached"
+
+    def __init__(self, arguments=(), **options):
+        super().__init__(**options)
+        self.arguments = arguments
+
+    def command(self):
+        memcached = require("memcached", "memcached")
+        return [memcached, "-u", "root", "-l", self.address, "-m", 512, "-t", 1, *self.arguments]
+
+    def say(self, request):
+        return converse(self.port, request + b"mn\r\n", b"MN\r\n")
+
+    def put(self, values, seconds=0):
+        template = b"set %b 0 %d %d noreply\r\n%b\r\n"
+        self.say(b"".join(template % (k, seconds, len(v), v) for k, v in values.items()))
+
+    def get(self, key):
+        reply = self.say(b"get %b\r\n" % key)
+        return reply.partition(b"\r\n")[2][:-7] if reply.startswith(b"VALUE") else None
+
+    def seconds_left(self, key):
+        return int(self.say(b"mg %b t\r\n" % key)[4:])
+
+    def keys(self):
+        dump = converse(self.port, b"lru_crawler metadump hash\r\n", b"END\r\n")
+        return {unquote_to_bytes(line.split()[0][4:]) for line in dump.splitlines()}
+
+
+class Redis(Server):
+    backend = "redis"
+
+    def __init__(self, arguments=(), **options):
+        super().__init__(**options)
+        self.arguments = arguments
+
+    def command(self):
+        redis = require("redis-server", "redis-server")
+        return [redis, "--bind", "127.0.0.1", "--port", self.port, "--save", "", *self.arguments]
+
+    def say(self, *commands):
+        request = b"".join(
+            b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in words)
+            for words in [*commands, (b"ECHO", b"the end")]
+        )
+        return converse(self.port, request, b"$7\r\nthe end\r\n")
+
+    def put(self, values, seconds=0):
+        lifetime = (b"EX", b"%d" % seconds) if seconds else ()
+        self.say(*((b"SET", key, value, *lifetime) for key, value in values.items()))
+
+    def get(self, key):
+        reply = self.say((b"GET", key))
+        return None if reply == b"$-1\r\n" else reply.partition(b"\r\n")[2][:-2]
+
+    def seconds_left(self, key):
+        return int(self.say((b"TTL", key))[1:])
+
+    def keys(self):
+        return set(self.say((b"KEYS", b"*")).split(b"\r\n")[2::2]) - {b"ringproxy:" + RUN_KEY}
