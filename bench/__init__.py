@@ -1,0 +1,9 @@
+"""Benchmarks against real servers on loopback. Run each as `python -m bench.NAME`.
+
+throughput  ringproxy beside other proxies, case by case
+operations  start-up, the admin API, the CLI, ring lookups and purges
+soak        a worker's memory over millions of requests
+changes     adding and removing a node under load
+replay      a recorded trace, through the proxy into real caches
+resize      what a change of the pool's size costs the origin
+"""

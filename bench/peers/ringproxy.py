@@ -1,0 +1,27 @@
+"""ringproxy, with its defaults for all that a case does not name."""
+
+from bench.cases import Case
+from bench.peers.common import certificate
+from bench.stores import KEY_PREFIX
+from tests.support.proxy import Proxy
+
+
+def build_ringproxy(nodes: list[str], case: Case, cpu: int) -> Proxy:
+    proxy = Proxy(
+        {f"node{n}": address for n, address in enumerate(nodes)},
+        cpus=cpu,
+        workers=1,
+        node_header=None,
+        backend=case.backend,
+        key=case.template,
+        ring={"placement": case.placement},
+    )
+    if case.backend != "http":
+        proxy.configure(store={"key_prefix": KEY_PREFIX})
+    if case.behind_balancer:
+        proxy.configure(trusted_proxies="127.0.0.1")
+    if case.tls:
+        proxy.configure(tls=certificate(proxy.directory))
+    if case.access_log:
+        proxy.configure(access_log=str(proxy.directory / "access.log"))
+    return proxy
