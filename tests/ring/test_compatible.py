@@ -23,7 +23,9 @@ def answering_ports(port, keys):
 
 
 def test_100_000_keys_go_where_nginx_sends_them_with_weights_and_a_node_down(run, addresses):
-    weights = dict(zip([*addresses[:4], f"127.0.0.1:{free_port()}"], [1, 2, 5, 1, 3], strict=True))
+    nodes = zip([*addresses[:4], f"127.0.0.1:{free_port()}"], [1, 2, 5, 1, 3], strict=True)
+    # In order of name, since nginx gives a point that two servers share to the first listed.
+    weights = dict(sorted(nodes))
     servers = " ".join(f"server {at} weight={w} fail_timeout=1h;" for at, w in weights.items())
     nginx = Nginx(f"""
         upstream nodes {{ hash $request_uri consistent; {servers} keepalive 8; }}

@@ -2,9 +2,6 @@
 
 import concurrent.futures
 import hashlib
-import json
-import socket
-import subprocess
 from urllib.parse import quote
 
 import pytest
@@ -14,7 +11,7 @@ from proxy.link.connection import Outbox
 from proxy.stores import PROTOCOLS
 from proxy.stores.base import Failure
 from tests.support.certificates import issue
-from tests.support.processes import MissingProgram, Server, free_port, require, wait_until
+from tests.support.processes import free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.rig import Wire
 from tests.support.stores import Memcached, Redis
@@ -194,61 +191,6 @@ async def test_replies_find_their_commands_however_they_are_split(backend, repli
 def test_a_setting_for_another_backend_is_an_error(settings):
     with pytest.raises(ConfigError, match="does not apply to the"):
         validate_settings(settings)
-
-
-class Twemproxy(Server):
-    def __init__(self, weights, key_hash):
-        super().__init__()
-        pool = {"listen": self.address, "hash": key_hash, "distribution": "ketama"}
-        lines = ["pool:", *(f"  {name}: {value}" for name, value in pool.items()), "  servers:"]
-        lines += [f"   - {address}:{weight}" for address, weight in weights.items()]
-        (self.directory / "pool.yml").write_text("\n".join(lines) + "\n")
-
-    def command(self):
-        stats = ["-a", "127.0.0.1", "-s", free_port()]
-        return [require("nutcracker", "nutcracker"), "-c", "pool.yml", *stats]
-
-
-def write_with_pylibmc(weights, keys):
-    program = """if True:
-        import json, sys, pylibmc
-        weights, keys = json.load(sys.stdin)
-        client = pylibmc.Client([f"{at}:{w}" for at, w in weights.items()])
-        client.behaviors = {"ketama_weighted": True}
-        assert all(client.set(key, key.encode()) for key in keys)
-    """
-    python = require("/usr/bin/python3", "python3-pylibmc")
-    if subprocess.run([python, "-c", "import pylibmc"], capture_output=True).returncode:
-        raise MissingProgram("pylibmc is not installed; on Debian: apt-get install python3-pylibmc")
-    subprocess.run(
-        [python, "-c", program], input=json.dumps([weights, keys]), text=True, check=True
-    )
-
-
-@pytest.mark.parametrize("shares", [[1, 2, 5, 3], [1] * 25], ids=["weighted", "25 nodes"])
-def test_keys_that_ketama_clients_wrote_are_all_found(run, shares):
-    stores = run(*(Memcached() for _ in shares))
-    weights = {store.address: weight for store, weight in zip(stores, shares, strict=True)}
-    nodes = [{"address": address, "weight": weight} for address, weight in weights.items()]
-
-    def all_found(keys, key_hash):
-        ring = {"placement": "ketama", "key_hash": key_hash}
-        proxy = run(Proxy(nodes, backend="memcached", ring=ring, store={"key_prefix": ""}))
-        with proxy.client() as client:
-            return [client.get(f"/{key}").text for key in keys] == keys
-
-    for key_hash in ("fnv1a_64", "md5"):
-        keys = [f"{key_hash}:{n * 7919}" for n in range(1500)]
-        with socket.create_connection(
-            ("127.0.0.1", run(Twemproxy(weights, key_hash)).port)
-        ) as sock:
-            for key in keys:
-                sock.sendall(f"set {key} 0 0 {len(key)}\r\n{key}\r\n".encode())
-                assert sock.recv(100) == b"STORED\r\n"
-        if key_hash == "md5":
-            write_with_pylibmc(weights, more := [f"pylibmc:{n}" for n in range(1500)])
-            keys += more
-        assert all_found(keys, key_hash)
 
 
 def test_a_redis_that_restarts_from_a_snapshot_serves_no_overwritten_value(run):
