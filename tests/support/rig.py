@@ -4,7 +4,10 @@ import asyncio
 import dataclasses
 import gc
 import re
-from time import perf_counter
+import sys
+import time
+
+import pytest
 
 from config.loading import validate_settings
 from proxy.control.worker_config import worker_config
@@ -16,6 +19,8 @@ from proxy.relay.downstream import Downstream
 from proxy.relay.listeners import HTTP
 from proxy.relay.worker import Worker
 from ring import DefaultPlacement, Ring
+
+NOW = 1000.0
 
 
 async def settle():
@@ -134,7 +139,10 @@ class Wire(asyncio.Transport):
 
 
 class Rig:
-    """Use with `async with`, which fails if any callback or task has raised."""
+    """Use with `async with`, which fails if any callback or task has raised.
+
+    Inside the block the worker's clock stands still, and only `after` brings deadlines nearer.
+    """
 
     def __init__(self, nodes="a", **settings):
         config = worker_config(validate_settings(settings), file_limit=100_000)
@@ -173,17 +181,24 @@ class Rig:
 
     async def after(self, seconds):
         """Sweep as if so long had passed."""
-        self.worker.sweep(perf_counter() + seconds)
+        self.worker.sweep(NOW + seconds)
         await settle()
 
     async def __aenter__(self):
+        self._clock = pytest.MonkeyPatch()
+        for name, module in list(sys.modules.items()):
+            if name.startswith("proxy.") and vars(module).get("perf_counter") is time.perf_counter:
+                self._clock.setattr(module, "perf_counter", lambda: NOW)
         self._errors = []
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(lambda loop, context: self._errors.append(context))
         return self
 
     async def __aexit__(self, *exception):
-        await settle()
+        try:
+            await settle()
+        finally:
+            self._clock.undo()
         gc.collect(0)
         for context in self._errors:
             raise context.get("exception") or AssertionError(context)
