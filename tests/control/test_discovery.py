@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.processes import wait_until
@@ -30,10 +32,12 @@ def test_each_address_is_a_node_and_neither_shuffling_nor_an_outage_moves_a_key(
 
     dns.set_records({"cache.test": IPS[2::-1]})
     wait_until(lambda: proxy.call("GET", "/nodes") == before)
-    for breakage in (lambda: dns.set_records({}), dns.kill):
+    # Each is awaited by its cause: new records mean a restart, which is itself a brief outage.
+    for breakage, cause in [(lambda: dns.set_records({}), "not found"), (dns.kill, "not contact")]:
         start = len(proxy.log)
         breakage()
-        wait_until(lambda start=start: "keeping the present nodes" in proxy.log[start:])
+        logged = re.compile(f"keeping the present nodes: .*{cause}")
+        wait_until(lambda start=start, logged=logged: logged.search(proxy.log, start))
         assert proxy.call("GET", "/nodes") == before
     assert proxy.restart().call("GET", "/nodes") == before
 
