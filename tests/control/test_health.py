@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.client import Load
 from tests.support.origin import Origin
-from tests.support.processes import free_port, require, wait_until
+from tests.support.processes import free_port, freeze, require, wait_until
 from tests.support.proxy import Proxy
 from tests.support.servers import Varnish, naming_nginx
 
@@ -152,9 +152,8 @@ def test_when_every_node_turns_slow_the_pool_is_not_emptied(run):
     health = {"interval": 0.1, "timeout": 0.3, "path": "/"}
     proxy = run(Proxy([server.address for server in servers], health=health))
     with Load(proxy.port) as load:
-        wait_until(lambda: load.count > 50)
-        for server in servers:
-            server.freeze()
+        wait_until(lambda: load.count > 50 and all(n["healthy"] for n in proxy.nodes().values()))
+        freeze(*servers)
         thaw_at = time.monotonic() + 2
         while time.monotonic() < thaw_at:
             assert all(node["healthy"] for node in proxy.nodes().values())

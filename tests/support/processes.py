@@ -128,7 +128,7 @@ class Server:
         return family
 
     def freeze(self):
-        self.signal_all(signal.SIGSTOP)
+        freeze(self)
 
     def thaw(self):
         self.signal_all(signal.SIGCONT)
@@ -151,6 +151,24 @@ class Server:
 
     def __exit__(self, *exception):
         self.close()
+
+
+def freeze(*servers):
+    """Stop servers at one moment, and wait until it has taken effect."""
+    processes = [process for server in servers for process in server.family()]
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.suspend()
+    wait_until(lambda: all(map(_has_stopped, processes)))
+
+
+def _has_stopped(process):
+    # One thread takes the signal, and until it is scheduled the others go on serving.
+    for stat in Path(f"/proc/{process.pid}/task").glob("*/stat"):
+        with contextlib.suppress(OSError):
+            if stat.read_text().rpartition(") ")[2][:1] not in "TtZX":
+                return False
+    return True
 
 
 def has_ended(process):
