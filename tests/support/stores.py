@@ -4,7 +4,7 @@ import socket
 from urllib.parse import unquote_to_bytes
 
 from proxy.stores.redis import RUN_KEY
-from tests.support.processes import Server, require
+from tests.support.processes import Server, require, wait_until
 
 
 def converse(port, request, last_line):
@@ -44,8 +44,21 @@ class Memcached(Server):
         return int(self.say(b"mg %b t\r\n" % key)[4:])
 
     def keys(self):
-        dump = converse(self.port, b"lru_crawler metadump hash\r\n", b"END\r\n")
-        return {unquote_to_bytes(line.split()[0][4:]) for line in dump.splitlines()}
+        *lines, _ = wait_until(self._dump)
+        return {unquote_to_bytes(line.split()[0][4:]) for line in lines}
+
+    def _dump(self):
+        """The lines, with END. None while memcached is crawling, or is growing its hash table."""
+        with socket.create_connection(("127.0.0.1", self.port), 30) as sock:
+            sock.sendall(b"lru_crawler metadump hash\r\n")
+            lines = []
+            with sock.makefile("rb") as reply:
+                while (line := reply.readline()).startswith(b"key="):
+                    lines.append(line)
+        if line.startswith((b"BUSY", b"ERROR locked")):
+            return None
+        assert line == b"END\r\n", line
+        return [*lines, line]
 
 
 class Redis(Server):
