@@ -30,7 +30,7 @@ def test_three_instances_lose_no_change_even_when_the_leader_dies(run, addresses
     def rings():
         return {tuple(proxy.call("GET", "/ring").items()) for proxy in proxies}
 
-    leader = next(member for member in members if member.is_leader())
+    leader = wait_until(lambda: next(filter(Etcd.is_leader, members), None))
     with concurrent.futures.ThreadPoolExecutor(3) as threads:
         for batch in range(2):
             adding = [threads.submit(add_some, number, batch) for number in range(3)]
@@ -45,7 +45,8 @@ def test_three_instances_lose_no_change_even_when_the_leader_dies(run, addresses
     for proxy in proxies:
         assert set(proxy.nodes()) == {"seed", *(f"n{n}" for n in range(1, 25))}
         assert len(proxy.call("GET", "/history")["changes"]) == 25
-    assert len({proxy.get("/key").node for proxy in proxies}) == 1
+    owner = proxies[0].locate("/key")["node"]
+    wait_until(lambda: {proxy.get("/key").node for proxy in proxies} == {owner})
 
 
 def test_configured_nodes_only_seed_and_other_settings_are_refused(run, addresses):

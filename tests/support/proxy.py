@@ -11,6 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.client import Client
 from tests.support.processes import Server, free_port, ringproxy_command, wait_until
 
+UNPROBED = "the node has not answered its first probe yet"
+
 
 class Proxy(Server):
     """`nodes` maps names to addresses, or is a list as in the file. The rest are settings."""
@@ -85,7 +87,12 @@ class Proxy(Server):
         """An admin call that must succeed. Returns its JSON."""
         response = self.admin(method, path, body, **options)
         assert response.ok, response.text
-        return response.json()
+        answer = response.json()
+        # A change waits only half a second for a new node's first probe.
+        if method != "GET" and UNPROBED in response.text:
+            wait_until(lambda: UNPROBED not in self.admin("GET", "/nodes").text)
+            self._wait_for_workers()
+        return answer
 
     def add(self, name, address, **more):
         return self.call("POST", "/nodes", {"name": name, "address": address, **more})
@@ -98,6 +105,11 @@ class Proxy(Server):
 
     def wait_serving(self, name, serving=True):
         wait_until(lambda: (self.nodes()[name]["reason"] is None) == serving)
+        self._wait_for_workers()
+
+    def _wait_for_workers(self):
+        """A scrape asks every worker, and they answer after taking what they were sent before."""
+        self.admin("GET", "/metrics")
 
     def locate(self, key):
         return self.call("GET", "/locate", params={"key": key})
