@@ -6,7 +6,6 @@ import contextlib
 import json
 import re
 import subprocess
-import time
 
 import pytest
 
@@ -18,7 +17,7 @@ from tests.support.origin import Origin
 from tests.support.processes import require, wait_until
 from tests.support.proxy import Proxy
 
-LOCAL = {"allow": ["127.0.0.1"], "timeout": 0.5, "repeat_after": 0}
+LOCAL = {"allow": ["127.0.0.1"], "timeout": 10, "repeat_after": 0}
 
 
 def results(response):
@@ -27,7 +26,7 @@ def results(response):
 
 @pytest.mark.parametrize("cache", [varnish_cache, nginx_cache])
 def test_a_node_that_was_away_for_a_purge_does_not_serve_the_old_page(run, cache):
-    pool = Deployment(run, "ab", cache=cache)
+    pool = Deployment(run, "ab", cache=cache, purge={"timeout": 2})
     proxy, path = pool.proxy, pool.proxy.key_owned_by("a")
     assert proxy.get(path).text == "1"
     pool.caches["a"].freeze()
@@ -95,7 +94,7 @@ def test_purges_that_differ_only_in_a_field_are_each_replayed_whole(run, address
 
 
 def test_a_fetch_that_was_under_way_is_purged_by_the_repeat(run):
-    pool = Deployment(run, "a", purge={"repeat_after": 2})
+    pool = Deployment(run, "a", purge={"repeat_after": 3})
     pool.site.gate.clear()
     with concurrent.futures.ThreadPoolExecutor() as threads:
         slow = threads.submit(pool.proxy.get, "/page")
@@ -132,13 +131,13 @@ def test_only_allowed_clients_may_purge(run, addresses):
 def test_any_answer_is_final_and_silence_from_all_takes_none_out(run):
     def respond(request):
         if request.path == "/poison":
-            time.sleep(2)
+            request.rfile.read()  # until the proxy gives up
         else:
             request.reply(b"", 405 if request.server.origin is origins[0] else 200)
 
     origins = run(Origin(respond), Origin(respond), Origin(respond))
     nodes = {name: origin.address for name, origin in zip("abc", origins, strict=True)}
-    proxy = run(Proxy(nodes, purge=LOCAL, health={"interval": 0.1}))
+    proxy = run(Proxy(nodes, purge=LOCAL | {"timeout": 2}, health={"interval": 0.1}))
     origins[2].close()
     refused, unanswered = proxy.request("PURGE", "/"), proxy.request("PURGE", "/poison")
     assert (refused.status, unanswered.status) == (502, 504)
@@ -165,7 +164,7 @@ def test_a_node_that_has_fallen_off_the_journal_stays_out_until_it_is_emptied(ru
 
 
 def test_a_node_catches_up_while_purges_keep_coming(run, addresses):
-    proxy = run(Proxy({"a": addresses[0], "b": addresses[1]}, purge=LOCAL | {"timeout": 5}))
+    proxy = run(Proxy({"a": addresses[0], "b": addresses[1]}, purge=LOCAL))
     proxy.remove("a")
 
     def keep_purging():

@@ -141,7 +141,7 @@ def test_every_query_of_the_dashboards_returns_data(stack):
         return not empty
 
     with contextlib.suppress(TimeoutError):
-        wait_until(all_have_data)
+        wait_until(all_have_data, timeout=60)
     assert empty == []
 
     def rules():

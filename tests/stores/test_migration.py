@@ -105,7 +105,7 @@ def test_a_moved_key_that_was_overwritten_does_not_come_back_when_the_node_goes(
 
 
 def test_a_slow_move_shows_progress_resumes_refuses_changes_and_can_be_turned_back(start_pool):
-    pool = start_pool("abc", "ab", store={"move_rate": 50})
+    pool = start_pool("abc", "ab", store={"move_rate": 20})
     proxy = pool.proxy
     fill(pool.stores, "ab", 3000)
     proxy.call("POST", "/nodes/a/drain")

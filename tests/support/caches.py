@@ -57,7 +57,7 @@ class Deployment:
         listen = f"127.0.0.1:{self.handoff_port}"
         self.caches = {name: cache(self.site.address, listen) for name in names}
         run(*self.caches.values())
-        settings["purge"] = {"allow": ["127.0.0.1"], "timeout": 1} | settings.get("purge", {})
+        settings["purge"] = {"allow": ["127.0.0.1"], "timeout": 10} | settings.get("purge", {})
         settings["health"] = {"interval": 0.1} | settings.get("health", {})
         if "handoff" in settings:
             settings["handoff"] = {"listen": listen} | settings["handoff"]

@@ -17,6 +17,8 @@ UNPROBED = "the node has not answered its first probe yet"
 class Proxy(Server):
     """`nodes` maps names to addresses, or is a list as in the file. The rest are settings."""
 
+    connect_timeout = None  # for those that do not set their own; None leaves the default
+
     def __init__(self, nodes=(), *, cpus=None, env=None, port=None, **settings):
         super().__init__(port=port, cpus=cpus, env=env)
         self.admin_port = free_port()
@@ -27,6 +29,9 @@ class Proxy(Server):
         self.session.trust_env = False
         self.settings = {"listen": self.address, "workers": 1, "node_header": "X-Node"}
         admin = {"listen": self.admin_address} | settings.pop("admin", {})
+        if self.connect_timeout:
+            upstream = {"connect_timeout": self.connect_timeout}
+            settings["upstream"] = upstream | settings.get("upstream", {})
         self.configure(nodes=nodes, admin=admin, **settings)
 
     def configure(self, **settings):
