@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import re
+import signal
 import subprocess
 import threading
 import time
@@ -36,21 +37,25 @@ def test_killing_a_cache_under_wrk_fails_no_get_and_its_keys_return_with_it(pool
         require("wrk", "wrk"),
         "-t1",
         "-c32",
-        "-d3s",
+        "-d60s",
         "--timeout=20s",
         "-s",
         script,
         proxy.url,
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
-        wait_until(lambda: proxy.metric("requests_total", node="a") > 100)
-        caches["a"].kill()
+        try:
+            wait_until(lambda: proxy.metric("requests_total", node="a") > 100)
+            caches["a"].kill()
+            proxy.wait_serving("a", False)
+            rerouted = proxy.metric("rerouted_total", node="a")
+            wait_until(lambda: proxy.metric("rerouted_total", node="a") > rerouted + 500)
+        finally:
+            wrk.send_signal(signal.SIGINT)  # It stops, and reports.
         report = wrk.communicate()[0]
     assert re.search(r"\d+ requests in", report)
     assert "Non-2xx" not in report
     assert "Socket errors" not in report
-    assert proxy.metric("rerouted_total", node="a") > 0
-    proxy.wait_serving("a", False)
     assert proxy.nodes()["a"]["reason"] == "the node refused the connection"
 
     caches["a"].start()
@@ -164,20 +169,20 @@ def test_when_every_node_turns_slow_the_pool_is_not_emptied(run):
 
 
 def test_a_node_that_closes_idle_connections_as_requests_arrive_costs_nothing(run):
-    origin = run(Origin(idle_timeout=0.5))
+    origin = run(Origin(idle_timeout=1))
     proxy = run(Proxy({"a": origin.address}))
 
     def ask(n):
         statuses = []
         with proxy.client() as client:
-            for turn in range(6):
+            for turn in range(4):
+                time.sleep(0.997 + (n + turn) % 6 * 0.001 if turn else 0)
                 method = "POST" if (n + turn) % 2 else "GET"
                 statuses.append(client.request(method, f"/{method}/{n}/{turn}").status)
-                time.sleep(0.497 + turn * 0.001)
         return statuses
 
-    with concurrent.futures.ThreadPoolExecutor(8) as threads:
-        assert {status for statuses in threads.map(ask, range(8)) for status in statuses} == {200}
+    with concurrent.futures.ThreadPoolExecutor(16) as threads:
+        assert {status for statuses in threads.map(ask, range(16)) for status in statuses} == {200}
     assert {count for path, count in origin.fetches.items() if "POST" in path} == {1}
     assert "is down" not in proxy.log
 

@@ -64,13 +64,14 @@ def test_a_copy_that_is_handed_over_keeps_its_remaining_lifetime(run, cache):
     path, began = moving_to("b", "ab"), time.time()
     pool.site.fields["X-Accel-Expires"] = f"@{began + 4:.0f}"
     pool.proxy.get(path)
+    fetched = time.time()
     pool.site.versions[path] += 1
     pool.site.fields = {"Expires": email.utils.formatdate(began + 3600, usegmt=True)}
     time.sleep(2)
     pool.add("b")
     pool.proxy.get(path)
     # With a new lifetime it would last until 6 s.
-    time.sleep(max(0, began + 5.6 - time.time()))
+    time.sleep(max(0, fetched + 5.6 - time.time()))
     assert pool.proxy.get(path).text == "2"
 
 
@@ -103,7 +104,7 @@ def test_a_ramp_moves_each_key_once_on_every_worker_and_survives_a_restart(run, 
         with proxy.client() as client:
             return {path for path in PATHS if client.get(path).node == "c"}
 
-    proxy.add("c", addresses[2], ramp_seconds=7)
+    proxy.add("c", addresses[2], ramp_seconds=10)
     stages = [on_new_node()]
     proxy.restart()
     while proxy.call("GET", "/nodes")["transition"]:

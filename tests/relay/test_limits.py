@@ -91,8 +91,9 @@ def test_running_out_of_descriptors_neither_spins_nor_crashes(run, addresses):
         before = sum(worker.cpu_times()[:2])
         time.sleep(0.5)
         assert sum(worker.cpu_times()[:2]) - before < 0.2
+    # The connections that were queued are accepted in bursts, each of which uses up the rest again.
+    wait_until(lambda: proxy.get("/").status == 200)
     wait_until(lambda: worker.num_fds() < 40)
-    assert proxy.get("/").status == 200
     assert proxy.workers() == [worker]
     assert "is down" not in proxy.log
 
