@@ -20,6 +20,11 @@ Proxy.connect_timeout = 10
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 for name in [name for name in os.environ if name.startswith("RINGPROXY_")]:
     del os.environ[name]
+# curl and requests would send loopback traffic to the user's HTTP proxy.
+os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*"
+# These would put escape codes into the commands' output.
+for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+    os.environ.pop(name, None)
 
 
 @pytest.hookimpl(wrapper=True)
