@@ -131,8 +131,8 @@ def test_traffic_and_health_are_live_and_markup_stays_text(page, proxy, addresse
         for _ in range(100):
             client.get(key)
     expect(page.locator("#rate")).to_have_text(re.compile("[1-9]"))  # It lasts for ten seconds.
-    # By keyboard: the rows are redrawn every second, which keeps the focus but can lose a click.
-    page.locator("#hot-keys").get_by_role("button", name=key, exact=True).press("Enter")
+    # The press outlasts a refresh of the rows.
+    page.locator("#hot-keys").get_by_role("button", name=key, exact=True).click(delay=1200)
     expect(page.locator("#location b")).to_have_text(MARKUP)
     expect(row(page, "dead")).to_contain_text(re.compile("down.*refused"))
     press(row(page, MARKUP), "Remove")

@@ -17,6 +17,11 @@ def on(*members, **settings):
     return {"etcd": {"endpoints": [member.url for member in members], **settings}}
 
 
+def remove_when_possible(proxy, name):
+    # An attempt that timed out may have been applied.
+    wait_until(lambda: proxy.admin("DELETE", f"/nodes/{name}").status_code in (200, 404))
+
+
 def test_three_instances_lose_no_change_even_when_the_leader_dies(run, addresses):
     peers = [free_port() for _ in range(3)]
     members = run(*(Etcd(peers, number) for number in range(3)))
@@ -74,7 +79,7 @@ def test_without_etcd_traffic_flows_even_after_a_restart_and_changes_get_503(run
     refused = proxy.admin("DELETE", "/nodes/b")
     assert (refused.status_code, "cannot use etcd" in refused.text) == (503, True)
     etcd.start()
-    wait_until(lambda: proxy.admin("DELETE", "/nodes/b").ok)
+    remove_when_possible(proxy, "b")
     assert (list(proxy.nodes()), other.nodes()) == (["a"], {})
 
 
@@ -111,7 +116,7 @@ def test_tls_and_a_password(run, addresses, tmp_path):
 
     etcd.kill()
     etcd.start()  # which voids the tokens
-    wait_until(lambda: first.admin("DELETE", "/nodes/a").ok)
+    remove_when_possible(first, "a")
     wait_until(lambda: not second.nodes())
     assert "hunter" not in first.log + wrong.log
 

@@ -8,6 +8,7 @@ const ROWS = 10;
 
 export function showHotKeys(keys) {
   const body = $("#hot-keys tbody");
+  if (body.querySelector(":active")) return; // Replacing a button that is pressed loses the click.
   const focusedKey = body.querySelector(":focus")?.textContent;
   body.replaceChildren(...keys.slice(0, ROWS).map((hot) => row(hot, keys[0].requests)));
   const buttons = [...body.querySelectorAll("button")];
