@@ -11,7 +11,7 @@ from config.settings import Settings
 from proxy.control.worker_config import login_of
 from proxy.http import answers
 from proxy.http.answers import HttpError
-from proxy.link.connection import Outbox
+from proxy.link.connection import Turn
 from proxy.link.dialing import Dialer, Endpoint
 from proxy.stores import PROTOCOLS
 from proxy.stores.base import StoreConnection
@@ -28,7 +28,7 @@ class StoreClients:
         self._login = login_of(settings)
         self._timeout = settings.health.timeout
         self._dialer = dialer
-        self._outbox = Outbox()
+        self._turn = Turn()
         self._sweeps: dict[Endpoint, asyncio.Task[None]] = {}
         self._shared: dict[Endpoint, StoreConnection] = {}
         self._dialing: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -41,7 +41,7 @@ class StoreClients:
         login = self._login if checked else replace(self._login, run_key=b"")
         try:
             return await self._protocol.open(
-                self._dialer, endpoint, login, self._timeout, self._outbox
+                self._dialer, endpoint, login, self._timeout, self._turn
             )
         except HttpError as error:
             if error.answer is answers.RESTORED and endpoint not in self._sweeps:

@@ -1,36 +1,57 @@
-"""What the proxy's connections share: they write at the end of the loop's turn.
+"""What the proxy's connections share: they leave work until the end of the loop's turn.
 
 A write wakes the process at the other end, which costs more than the write. When a turn's writes
-leave together, most find it awake already, and our own code runs unbroken by the kernel's.
+leave together, most find it awake already. And our own code is quicker when it runs for many
+requests on end, with no system calls between them to evict it from the CPU's caches.
 """
 
 import asyncio
 import socket
 import struct
+from collections import deque
 from typing import cast
 
 # More than this is written at once, so that backpressure acts before the next read.
 MAX_DEFERRED = 16 * 1024
 
 
-class Outbox(list["Connection"]):
-    """The connections that have something to write."""
+class Turn:
+    """What is put off until the end of the loop's turn: first the reads, and then the writes."""
+
+    __slots__ = ("reads", "writes", "is_due", "call_soon")
 
     def __init__(self) -> None:
+        self.reads: deque[Connection] = deque()
+        self.writes: deque[Connection] = deque()
+        self.is_due = False
         self.call_soon = asyncio.get_running_loop().call_soon
 
-    def flush(self) -> None:
-        connections = self[:]
-        self.clear()
-        for connection in connections:
-            connection.flush()
+    def schedule(self) -> None:
+        """Call after adding to either queue, unless `is_due` already."""
+        self.is_due = True
+        self.call_soon(self._finish)
+
+    def _finish(self) -> None:
+        reads, writes = self.reads, self.writes
+        try:
+            while reads:
+                (connection := reads.popleft()).read_buffer()
+            while writes:
+                (connection := writes.popleft()).flush()
+        except Exception:
+            connection.transport.abort()  # as the loop does for a bug in `data_received`
+            raise
+        finally:
+            self.is_due = False
+            if reads or writes:  # One connection's exception must not strand the others.
+                self.schedule()
 
 
 class Connection(asyncio.Protocol):
-    __slots__ = ("transport", "_outbox", "_deferred", "_skip")
+    __slots__ = ("transport", "_turn", "_deferred", "_skip")
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
         self._deferred = b""
         self._skip = 0  # bytes at the start of the next write that have been sent in advance
 
@@ -40,14 +61,17 @@ class Connection(asyncio.Protocol):
         if hasattr(transport, "set_read_buffer_limits"):
             transport.set_read_buffer_limits(high=1, low=0)
 
+    def read_buffer(self) -> None:
+        """Called for a connection that has put itself among the turn's reads."""
+
     def write(self, data: bytes) -> None:
         if self._deferred:
             data = self._deferred + data
         else:
-            outbox = self._outbox
-            if not outbox:
-                outbox.call_soon(outbox.flush)
-            outbox.append(self)
+            turn = self._turn
+            turn.writes.append(self)
+            if not turn.is_due:
+                turn.schedule()
         self._deferred = data
         if len(data) > MAX_DEFERRED:
             self.flush()

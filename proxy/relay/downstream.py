@@ -33,7 +33,7 @@ class State(Enum):
     IDLE = auto()  # between requests
     HEAD = auto()  # part of a head is in the buffer
     BODY = auto()  # an exchange is under way, and its request's body is arriving
-    BUSY = auto()  # the request is whole; whatever follows it waits in the buffer
+    BUSY = auto()  # whatever has come waits in the buffer, for the exchange's or the turn's end
     CLOSING = auto()
 
 
@@ -47,7 +47,7 @@ class Downstream(Connection):
     )
 
     def __init__(self, worker: Worker, exchanges: Exchanges, ip: str) -> None:
-        Connection.__init__(self, worker.outbox)
+        Connection.__init__(self, worker.turn)
         self.worker = worker
         self.peer = Peer(ip, worker.config.forwarding)
         self._exchanges = exchanges
@@ -72,28 +72,40 @@ class Downstream(Connection):
     def data_received(self, data: bytes) -> None:
         state = self.state
         if state is IDLE:
-            self._read_head(data)
+            self._buffer, self.state, turn = data, BUSY, self._turn
+            turn.reads.append(self)
+            if not turn.is_due:
+                turn.schedule()
         elif state is BODY:
             self._read_body(data)
         elif state is HEAD:
             # Only the new bytes are searched, or a head sent bytewise would take quadratic time.
-            is_whole = HEAD_END in self._buffer[-3:] + data
-            (self._read_head if is_whole else self._await_rest_of_head)(self._buffer + data)
+            if HEAD_END in self._buffer[-3:] + data:
+                self._buffer, self.state = self._buffer + data, BUSY
+                self.read_buffer()
+            else:
+                self._await_rest_of_head(self._buffer + data)
         elif state is BUSY:
             self._hold(data)
         else:
             self.since = perf_counter()
 
-    def _read_head(self, data: bytes) -> None:
+    def read_buffer(self) -> None:
+        """Start on the next request, unless something has come between."""
+        if self.state is not BUSY or self.exchange is not None or self.blocked:
+            return
+        data, self._buffer = self._buffer, b""
+        if len(data) > MAX_HEAD and not self._at_eof:  # `_hold` may have paused it.
+            self.transport.resume_reading()
         head, end, rest = data.lstrip(b"\r\n").partition(HEAD_END)  # RFC 9112 §2.2
         if not end:
+            self.state = IDLE
             return self._await_rest_of_head(head)
         try:
             request = Request(head, self._last_request)
         except HttpError as error:
             return self._refuse(error.answer)
 
-        self._buffer = b""
         self._last_request = request if len(head) < 1024 and request.rules.is_small else None
         self.exchange = exchange = self._exchanges[request.method](self, request)
         # The body's first bytes are read before the start, so that they leave with the head.
@@ -103,10 +115,8 @@ class Downstream(Connection):
             self._read_body(rest)
             if self.exchange is None:
                 return
-        else:
-            self.state = BUSY
-            if rest:
-                self._hold(rest)
+        elif rest:
+            self._hold(rest)
         exchange.start()
 
     def _await_rest_of_head(self, data: bytes) -> None:
@@ -164,16 +174,9 @@ class Downstream(Connection):
             self.close(at_once=asked and self.state is BUSY and not self._buffer)
         elif self._buffer or self._at_eof or self.blocked:
             # Not at once: a long pipeline would recurse, and starve other clients.
-            self._outbox.call_soon(self._next_request)
+            self._turn.call_soon(self.read_buffer)
         else:
             self.state = IDLE
-
-    def _next_request(self) -> None:
-        if self.state is BUSY and self.exchange is None and not self.blocked:
-            data, self._buffer, self.state = self._buffer, b"", IDLE
-            if not self._at_eof:
-                self.transport.resume_reading()
-            self._read_head(data)
 
     def hand_over(self, protocol: asyncio.Protocol) -> bytes:
         """Give the connection to another protocol. Return the bytes that followed the request."""
@@ -239,7 +242,7 @@ class Downstream(Connection):
         if self.exchange is not None:
             self.exchange.resume_response()
         else:
-            self._outbox.call_soon(self._next_request)
+            self._turn.call_soon(self.read_buffer)
 
     def check_deadlines(self, now: float) -> None:
         state, config = self.state, self.worker.config

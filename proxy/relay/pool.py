@@ -119,7 +119,7 @@ class Pool:
         assert self.endpoint is not None  # A node without one is never usable.
         try:
             upstream = await worker.dialer.connect(
-                self.endpoint, lambda: Upstream(self, worker.outbox), worker.config.connect_timeout
+                self.endpoint, lambda: Upstream(self, worker.turn), worker.config.connect_timeout
             )
             if upstream.transport.is_closing():
                 raise HttpError(answers.TERMINATED)

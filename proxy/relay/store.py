@@ -122,21 +122,19 @@ def _as_client_sees(failure: Failure) -> Answer:
 
 
 class Read(_StoreExchange):
-    __slots__ = ("_key", "_owner", "_previous", "_command")
+    __slots__ = ("_key", "_owner", "_previous", "_command", "_lookup")
 
     def start(self) -> None:
         path, _, query = self.request.target.partition(b"?")
         if query:
             self.fail(_BAD_QUERY)
         elif self._take_key(path):
+            self._lookup = self.downstream.worker.protocol.get_command(self._key)
             self.route()
 
     def route(self) -> None:
         if self._find_nodes():
-            self._ask(self._owner)
-
-    def _ask(self, node: Node) -> None:
-        self._send(node, self.downstream.worker.protocol.get_command(self._key))
+            self._send(self._owner, self._lookup)
 
     def on_reply(self, reply: Any) -> None:
         node, previous = self.node, self._previous
@@ -150,9 +148,9 @@ class Read(_StoreExchange):
         elif previous is not None and previous.usable:
             self._previous = None
             previous.counters.handoffs += 1
-            self._ask(previous)
+            self._send(previous, self._lookup)
         elif node is not self._owner:
-            self._ask(self._owner)  # It may have moved between our two looks.
+            self._send(self._owner, self._lookup)  # It may have moved between our two looks.
         elif type(reply) is Failure:
             self.conclude(_as_client_sees(reply))
         else:

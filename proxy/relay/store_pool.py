@@ -79,7 +79,7 @@ class StorePool:
         assert self.endpoint is not None  # A node without one is never usable.
         try:
             self._connection = await PROTOCOLS[config.backend].open(
-                worker.dialer, self.endpoint, config.login, config.connect_timeout, worker.outbox
+                worker.dialer, self.endpoint, config.login, config.connect_timeout, worker.turn
             )
         except HttpError as error:
             failure = Failure(error.answer)

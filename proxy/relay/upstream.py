@@ -12,7 +12,7 @@ from proxy.http.answers import HttpError
 from proxy.http.body import Body, EndlessBody, SizedBody, open_body
 from proxy.http.fields import HEAD_END, MAX_HEAD
 from proxy.http.response import check_partial_response, read_response
-from proxy.link.connection import Connection, Outbox
+from proxy.link.connection import Connection, Turn
 
 if TYPE_CHECKING:
     from proxy.relay.forward import Forward
@@ -25,8 +25,8 @@ class Upstream(Connection):
         *("_buffer", "_body", "_reusable", "_paused"),
     )
 
-    def __init__(self, pool: Pool, outbox: Outbox) -> None:
-        Connection.__init__(self, outbox)
+    def __init__(self, pool: Pool, turn: Turn) -> None:
+        Connection.__init__(self, turn)
         self.pool = pool
         self.exchange: Forward | None = None
         self.idle_since = 0.0  # when it last went back to the pool, if ever

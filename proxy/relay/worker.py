@@ -8,7 +8,7 @@ from typing import Protocol
 from proxy.http import answers
 from proxy.http.answers import Answer, date_field
 from proxy.http.forwarding import Peer
-from proxy.link.connection import Outbox
+from proxy.link.connection import Turn
 from proxy.link.counters import NodeCounters, ProxyCounters
 from proxy.link.dialing import Dialer
 from proxy.link.messages import (
@@ -46,7 +46,7 @@ class Worker:
         self.config = config
         self.dialer = Dialer(config.ca_file)
         self.counters = ProxyCounters()
-        self.outbox = Outbox()
+        self.turn = Turn()
         self.clients: set[Client] = set()
         self.arrivals: dict[object, asyncio.Task[None]] = {}  # accepted, but not yet clients
         self.nodes: dict[str, Node] = {}

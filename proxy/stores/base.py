@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from proxy.http import answers
 from proxy.http.answers import Answer, HttpError
-from proxy.link.connection import Connection, Outbox
+from proxy.link.connection import Connection, Turn
 from proxy.link.dialing import Dialer, Endpoint, Login
 
 # How long the supervisor waits for the replies to a batch of commands.
@@ -47,18 +47,18 @@ Callback = Callable[[Any], None]
 class StoreConnection(Connection):
     """Replies come in the order of the commands, and each goes to its command's callback."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        super().__init__(outbox)
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
         self.callbacks: deque[Callback] = deque()
         self.heard = False  # set whenever bytes arrive
         self.is_open = True
 
     @classmethod
     async def open(
-        cls, dialer: Dialer, endpoint: Endpoint, login: Login, timeout: float, outbox: Outbox
+        cls, dialer: Dialer, endpoint: Endpoint, login: Login, timeout: float, turn: Turn
     ) -> Self:
         """Connect and log in, or raise HttpError."""
-        connection = await dialer.connect(endpoint, lambda: cls(outbox), timeout)
+        connection = await dialer.connect(endpoint, lambda: cls(turn), timeout)
         try:
             await connection.log_in(login, timeout)
         except BaseException:

@@ -11,7 +11,7 @@ from urllib.parse import unquote_to_bytes
 
 from proxy.http import answers
 from proxy.http.answers import HttpError
-from proxy.link.connection import Outbox
+from proxy.link.connection import Turn
 from proxy.stores.base import BATCH_TIMEOUT, CLAIM_SECONDS, Failure, Item, StoreConnection
 
 MAX_LINE = 4096
@@ -19,7 +19,8 @@ MAX_VALUE = 1 << 30
 # memcached reads a longer lifetime as a date.
 THIRTY_DAYS = 30 * 86400
 
-_needs_base64 = re.compile(rb"[\x00-\x20\x7f]").search
+# Turns each byte that cannot stand in a command into 0; thrice as quick as a pattern's search.
+_UNSAFE_AS_ZERO = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
 _value_line = re.compile(rb"VA ([0-9]{1,10})((?: [^\r]*)?)\r\n").match
 _LOST_PLACE = object()
 _CODES = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
@@ -45,7 +46,7 @@ class Reply:
 
 def _command(verb: bytes, key: bytes, rest: bytes) -> bytes:
     """`rest` begins with a space. In base64, no byte of a key can be read as protocol."""
-    if _needs_base64(key):
+    if 0 in key.translate(_UNSAFE_AS_ZERO):
         return b"%b %b%b b\r\n" % (verb, b64encode(key), rest)
     return b"".join((verb, b" ", key, rest, b"\r\n"))
 
@@ -71,8 +72,8 @@ def _read_line(line: bytes) -> Any:
 
 
 class Memcached(StoreConnection):
-    def __init__(self, outbox: Outbox) -> None:
-        super().__init__(outbox)
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
         self._pieces: list[bytes] = []  # of a reply that is not yet whole
         self._missing = 0  # the least number of bytes that it lacks
         self._dump: asyncio.StreamReader | None = None
@@ -123,7 +124,7 @@ class Memcached(StoreConnection):
 
     @staticmethod
     def key_fault(key: bytes) -> str | None:
-        if len(key) > 186 and (len(key) > 250 or _needs_base64(key)):
+        if len(key) > 186 and (len(key) > 250 or 0 in key.translate(_UNSAFE_AS_ZERO)):
             return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
         return None
 

@@ -9,7 +9,7 @@ from hiredis import ProtocolError, Reader
 
 from proxy.http import answers
 from proxy.http.answers import HttpError
-from proxy.link.connection import Outbox
+from proxy.link.connection import Turn
 from proxy.link.dialing import Login
 from proxy.stores.base import BATCH_TIMEOUT, CLAIM_SECONDS, Failure, Item, StoreConnection
 
@@ -41,8 +41,8 @@ return 1"""
 
 
 class Redis(StoreConnection):
-    def __init__(self, outbox: Outbox) -> None:
-        super().__init__(outbox)
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
         self._reader = Reader(replyError=Failure.of_store, notEnoughData=...)  # type: ignore[arg-type]
 
     def data_received(self, data: bytes) -> None:

@@ -436,10 +436,13 @@ async def test_a_refused_websocket_is_an_ordinary_response(rig):
 
 async def test_a_bug_in_a_parser_callback_is_not_blamed_on_the_client(rig, monkeypatch):
     monkeypatch.setattr("proxy.http.parser._ChunkEvents.on_body", lambda *_: 1 / 0)
-    client = rig.client()
-    with pytest.raises(Exception, match="callback"):
-        await client.send(http("PUT / HTTP/1.1|Host: h|Transfer-Encoding: chunked||1|a|"))
-    assert client.take() == b""
+    client, bystander = rig.client(), rig.client()
+    client.protocol.data_received(http("PUT / HTTP/1.1|Host: h|Transfer-Encoding: chunked||1|a|"))
+    await bystander.send(GET)  # in the same turn of the loop
+    assert "callback" in str(rig.errors.pop()["exception"])
+    assert (client.take(), client.aborted) == (b"", True)
+    await rig.upstreams[0].send(OK)
+    assert bystander.take() == OK
 
 
 async def test_a_tunnel_to_a_client_that_is_already_behind_starts_paused(rig):

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from config.loading import ConfigError, validate_settings
-from proxy.link.connection import Outbox
+from proxy.link.connection import Turn
 from proxy.stores import PROTOCOLS
 from proxy.stores.base import Failure
 from tests.support.certificates import issue
@@ -171,7 +171,7 @@ def test_redis_with_a_password_a_database_and_tls(run, tmp_path):
 )
 @pytest.mark.parametrize("step", [None, 1, 7])
 async def test_replies_find_their_commands_however_they_are_split(backend, replies, step):
-    wire, got = Wire(PROTOCOLS[backend](Outbox())), []
+    wire, got = Wire(PROTOCOLS[backend](Turn())), []
     for _ in range(6):
         wire.protocol.send(b"command", got.append)
     await wire.send(replies, step)

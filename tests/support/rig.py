@@ -189,9 +189,9 @@ class Rig:
         for name, module in list(sys.modules.items()):
             if name.startswith("proxy.") and vars(module).get("perf_counter") is time.perf_counter:
                 self._clock.setattr(module, "perf_counter", lambda: NOW)
-        self._errors = []
+        self.errors = []
         loop = asyncio.get_running_loop()
-        loop.set_exception_handler(lambda loop, context: self._errors.append(context))
+        loop.set_exception_handler(lambda loop, context: self.errors.append(context))
         return self
 
     async def __aexit__(self, *exception):
@@ -200,7 +200,7 @@ class Rig:
         finally:
             self._clock.undo()
         gc.collect(0)
-        for context in self._errors:
+        for context in self.errors:
             raise context.get("exception") or AssertionError(context)
 
 
