@@ -26,17 +26,17 @@ class Body(Protocol):
 
 
 class SizedBody:
-    __slots__ = ("_remaining", "done", "trailers")
+    __slots__ = ("remaining", "done", "trailers")
 
     def __init__(self, length: int) -> None:
-        self._remaining = length
+        self.remaining = length
         self.done = False
         self.trailers = b""
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
-        remaining = self._remaining
+        remaining = self.remaining
         if len(data) < remaining:
-            self._remaining = remaining - len(data)
+            self.remaining = remaining - len(data)
             return data, b""
         self.done = True
         return data[:remaining], data[remaining:]

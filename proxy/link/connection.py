@@ -83,6 +83,14 @@ class Connection(asyncio.Protocol):
                 data, self._skip = data[self._skip :], 0
             self.transport.write(data)
 
+    def bare_fd(self) -> int | None:
+        """The descriptor, if the transport can be bypassed: it has no TLS, and nothing to send."""
+        transport = self.transport
+        if self._deferred or transport.is_closing() or transport.get_write_buffer_size():
+            return None
+        sock = transport.get_extra_info("socket") if transport.can_write_eof() else None
+        return sock.fileno() if sock else None
+
     def discard_on_close(self) -> None:
         """Make closing reset the connection, and drop whatever the kernel has yet to deliver."""
         if (sock := self.transport.get_extra_info("socket")) and sock.fileno() >= 0:

@@ -24,6 +24,7 @@ from proxy.link.logs import start_logging
 from proxy.link.messages import Reply, Snapshot, WorkerConfig
 from proxy.relay.acceptor import Acceptor
 from proxy.relay.listeners import HANDOFF, HTTP, STORE
+from proxy.relay.splice import Splicer
 from proxy.relay.worker import Worker
 from ring import Ring
 
@@ -40,6 +41,8 @@ class WorkerProcess:
         self._channel = channel
         self._listeners = listeners
         self._worker = Worker(config, channel.send)
+        if sys.platform == "linux":
+            self._worker.splicer = Splicer()
         self._tls = ServerTls(config.certificate) if config.certificate else None
         self._acceptors: list[Acceptor] = []
         self._rings: dict[str, Ring] = {}

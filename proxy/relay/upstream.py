@@ -13,6 +13,7 @@ from proxy.http.body import Body, EndlessBody, SizedBody, open_body
 from proxy.http.fields import HEAD_END, MAX_HEAD
 from proxy.http.response import check_partial_response, read_response
 from proxy.link.connection import Connection, Turn
+from proxy.relay import splice
 
 if TYPE_CHECKING:
     from proxy.relay.forward import Forward
@@ -46,7 +47,23 @@ class Upstream(Connection):
             else:
                 exchange.on_response_body(*self._read_body(self._body, data))
         except HttpError as error:
-            exchange.on_bad_response(error.answer)
+            return exchange.on_bad_response(error.answer)
+        if self._body is not None and len(data) >= splice.LEAST:
+            self._splice(self._body)
+
+    def _splice(self, body: Body) -> None:
+        """So large a read suggests that more has arrived."""
+        exchange = self.exchange
+        if exchange is None or not isinstance(body, SizedBody) or body.remaining < splice.LEAST:
+            return
+        downstream = exchange.downstream
+        splicer, source, sink = downstream.worker.splicer, self.bare_fd(), downstream.bare_fd()
+        if splicer is not None and source is not None and sink is not None:
+            moved, rest = splicer.move(source, sink, body.remaining - 1)
+            body.remaining -= moved
+            exchange.response_bytes += moved
+            if rest:
+                exchange.on_response_body(*self._read_body(body, rest))
 
     def _read_head(self, exchange: Forward, data: bytes) -> None:
         if self._buffer:

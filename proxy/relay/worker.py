@@ -28,6 +28,7 @@ from proxy.relay.node import Node, Tally
 from proxy.relay.pool import Pool
 from proxy.relay.router import Router
 from proxy.relay.sampler import Sampler
+from proxy.relay.splice import Splicer
 from proxy.relay.store_pool import StorePool
 from proxy.stores import PROTOCOLS
 from proxy.stores.base import StoreConnection
@@ -47,6 +48,7 @@ class Worker:
         self.dialer = Dialer(config.ca_file)
         self.counters = ProxyCounters()
         self.turn = Turn()
+        self.splicer: Splicer | None = None
         self.clients: set[Client] = set()
         self.arrivals: dict[object, asyncio.Task[None]] = {}  # accepted, but not yet clients
         self.nodes: dict[str, Node] = {}

@@ -33,13 +33,16 @@ def read_slowly(stream, size):
     return done
 
 
-def test_a_gibibyte_passes_each_way_to_a_slow_reader_in_little_memory(run):
+@pytest.mark.parametrize("chunked", [True, False], ids=["chunked", "sized"])
+def test_a_gibibyte_passes_each_way_to_a_slow_reader_in_little_memory(run, chunked):
     def swap(request):
         size = read_slowly(request.rfile, int(request.headers["Content-Length"]))
-        request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        framing = b"Transfer-Encoding: chunked" if chunked else b"Content-Length: %d" % size
+        piece = b"100000\r\n" + bytes(MIB) + b"\r\n" if chunked else bytes(MIB)
+        request.wfile.write(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n" % framing)
         for _ in range(size // MIB):
-            request.wfile.write(b"100000\r\n" + bytes(MIB) + b"\r\n")
-        request.wfile.write(b"0\r\n\r\n")
+            request.wfile.write(piece)
+        request.wfile.write(b"0\r\n\r\n" if chunked else b"")
 
     proxy = run(Proxy({"a": run(Origin(swap)).address}))
     (worker,) = proxy.workers()
