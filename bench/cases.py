@@ -25,6 +25,7 @@ class Case:
     target: str = "/objects/KEY"
     fields: Fields = ()
     connections: int = 64
+    pause_ms: int = 0  # on each connection, between a response and the next request
     tls: bool = False
     nodes: int = 4
     node_down: bool = False
@@ -114,6 +115,9 @@ CASES = {
         Case("c1000", "1,000 connections", connections=1000, warm_up_seconds=0.75),
         Case("close", "a connection per request", fields=(("Connection", "close"),)),
         Case("tls", "TLS 1.3", tls=True),
+        Case(
+            "handshake", "a TLS connection per request", tls=True, fields=(("Connection", "close"),)
+        ),
         Case("n1000", "1,000 nodes", nodes=1000, warm_up_seconds=2),
         Case("down", "1 node of 4 down", node_down=True, warm_up_seconds=0.75),
         Case("log", "access log on", access_log=True),

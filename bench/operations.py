@@ -2,6 +2,7 @@
 
 import os
 from enum import StrEnum
+from itertools import product
 from statistics import median
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from rich.table import Table
 
 from bench import command
 from bench.admin import time_admin
+from bench.cases import Case
 from bench.lookups import time_lookups
 from bench.machine import Cores, choose_cores, hardware
 from bench.purges import time_burst
@@ -78,21 +80,24 @@ def _ring_table(rounds: int) -> Table:
 
 def _purge_table(purges: int, seconds: int, cores: Cores, spare: set[int]) -> tuple[Table, int]:
     table = _table(
-        *("Supervisor's core", "Phase", "Seconds", "Reads/s", "Change", "p99 ms", "Failed"),
+        *("Reads", "Supervisor's core", "Phase", "Seconds", "Reads/s", "Change"),
+        *("p50 ms", "p99 ms", "Failed"),
         caption=f"Reads around a burst of {purges:,} purges to 4 nodes. "
         "Each purge is sent again some seconds later, so the work goes on after the burst.",
     )
     elsewhere = {"its own": min(spare)} if spare else {"wrk's and the nodes'": cores.load}
     failed = 0
-    for place, core in ({"the worker's": cores.proxy} | elsewhere).items():
-        burst = time_burst(purges, seconds, cores, core)
+    loads = Case("paced", pause_ms=5), Case("saturating")
+    for load, (place, core) in product(loads, ({"the worker's": cores.proxy} | elsewhere).items()):
+        burst = time_burst(load, purges, seconds, cores, core)
         steady = burst.before.requests / burst.before.seconds
         for phase, reads in vars(burst).items():
             rate, errors = reads.requests / reads.seconds, sum(reads.errors.values())
             failed += errors
             table.add_row(
-                *(place, phase, f"{reads.seconds:.1f}", f"{rate:,.0f}"),
-                *(f"{rate / steady - 1:+.0%}", f"{reads.p99_ms:.1f}", f"{errors:,}"),
+                *(load.name, place, phase, f"{reads.seconds:.1f}", f"{rate:,.0f}"),
+                *(f"{rate / steady - 1:+.0%}", f"{reads.p50_ms:.2f}", f"{reads.p99_ms:.1f}"),
+                f"{errors:,}",
             )
     return table, failed
 

@@ -30,8 +30,7 @@ class Burst:
     after: WrkResult
 
 
-def time_burst(purges: int, seconds: int, cores: Cores, supervisor_core: int) -> Burst:
-    case = Case("purges")
+def time_burst(case: Case, purges: int, seconds: int, cores: Cores, supervisor_core: int) -> Burst:
     keys = Case("purged", keys=purges, seed=1).key_values()
     with Backends(case, cores.load) as backends:
         proxy = build_ringproxy(backends.addresses, case, cores.proxy)

@@ -21,6 +21,12 @@ function init()
   io.flush()
 end
 
+-- wrk is slower if it finds this function at all.
+local pause = tonumber(os.getenv("PAUSE_MS"))
+if pause > 0 then
+  function delay() return pause end
+end
+
 function request()
   position = position % count + 1
   return requests[position]
@@ -29,9 +35,9 @@ end
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(
-    '{"requests": %d, "microseconds": %d, "p99": %d, "errors": ' ..
+    '{"requests": %d, "microseconds": %d, "p50": %d, "p99": %d, "errors": ' ..
     '{"non-2xx": %d, "connect": %d, "read": %d, "write": %d, "timeout": %d}}',
-    summary.requests, summary.duration, latency:percentile(99),
+    summary.requests, summary.duration, latency:percentile(50), latency:percentile(99),
     errors.status, errors.connect, errors.read, errors.write, errors.timeout
   ))
 end

@@ -25,6 +25,7 @@ class WrkResult:
 
     requests: int
     seconds: float
+    p50_ms: float
     p99_ms: float
     errors: dict[str, int]
 
@@ -44,7 +45,7 @@ def run_wrk_during(
         *("--duration", f"{max_seconds}s", "--script", str(_SCRIPT)),
         url.replace("http:", "https:") if case.tls else url,
     ]
-    env = os.environ | {"OPENSSL_CONF": str(_OPENSSL_CONFIG)}
+    env = os.environ | {"OPENSSL_CONF": str(_OPENSSL_CONFIG), "PAUSE_MS": str(case.pause_ms)}
     with tempfile.TemporaryFile() as script_input:
         script_input.write(_script_input(case))
         script_input.seek(0)
@@ -64,6 +65,7 @@ def run_wrk_during(
     return WrkResult(
         requests=summary["requests"],
         seconds=summary["microseconds"] / 1e6,
+        p50_ms=summary["p50"] / 1e3,
         p99_ms=summary["p99"] / 1e3,
         errors={kind: count for kind, count in summary["errors"].items() if count},
     )
