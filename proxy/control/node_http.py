@@ -10,70 +10,85 @@ from typing import cast
 from proxy.http import answers
 from proxy.http.answers import HttpError
 from proxy.http.body import UNTIL_EOF, open_body
-from proxy.http.fields import HEAD_END, MAX_HEAD
+from proxy.http.fields import HEAD_END
 from proxy.http.response import check_partial_response, read_response
 
 
-class Stream(asyncio.StreamReaderProtocol):
-    """A connection that is read with `await`."""
+class HttpStream(asyncio.Protocol):
+    """A connection that takes one request at a time."""
 
     def __init__(self) -> None:
-        self.reader = asyncio.StreamReader(limit=MAX_HEAD)
-        super().__init__(self.reader)
+        self.is_open = True
+        self._loop = asyncio.get_running_loop()
+        self._status: asyncio.Future[int] | None = None
+        self._buffer = b""
+        self._any_word_will_do = False
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, transport)
-
-    async def read(self) -> bytes:
-        """Some bytes, or none once the connection has ended in any way."""
-        try:
-            return await self.reader.read(MAX_HEAD)
-        except OSError:
-            return b""
-
-    def close(self) -> None:
-        self.transport.close()
-
-    @property
-    def is_open(self) -> bool:
-        return not (self.transport.is_closing() or self.reader.at_eof())
-
-
-class HttpStream(Stream):
     async def ping(self) -> bool:
         """Return True when the server says anything, or False when it closes.
 
         Servers refuse two Host fields as they parse, so no cache will wait for its origin.
         """
-        await self._send(b"OPTIONS * HTTP/1.1\r\nHost: ringproxy\r\nHost: probe" + HEAD_END)
-        return bool(await self.read())
+        self._any_word_will_do = True
+        status = self.status_of(b"OPTIONS * HTTP/1.1\r\nHost: ringproxy\r\nHost: probe" + HEAD_END)
+        try:
+            await status
+        except HttpError:
+            return False
+        return True
 
-    async def status_of(self, request: bytes) -> int:
-        """Send a whole request, and return the response's status. Raise HttpError if none comes."""
-        await self._send(request)
-        data = b""
+    def status_of(self, request: bytes) -> asyncio.Future[int]:
+        """Send a whole request. The future has the response's status, or else an HttpError."""
+        if not self.is_open or self.transport.is_closing():
+            raise HttpError(answers.TERMINATED)
+        self._status = self._loop.create_future()
+        self.transport.write(request)
+        return self._status
+
+    def close(self) -> None:
+        self.is_open = False
+        if self.transport.get_write_buffer_size():
+            self.transport.abort()  # Closing would wait for a node that does not read.
+        else:
+            self.transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._status is None or self._status.done():
+            return self.close()
+        try:
+            status = 0 if self._any_word_will_do else self._read(self._buffer + data)
+        except HttpError as error:
+            self._status.set_exception(error)
+        else:
+            if status is not None:
+                self._status.set_result(status)
+
+    def eof_received(self) -> None:
+        self.connection_lost(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.is_open = False
+        if self._status is not None and not self._status.done():
+            self._status.set_exception(HttpError(answers.TERMINATED))
+
+    def _read(self, data: bytes) -> int | None:
+        """The final status, once its head is whole."""
         while True:
-            head, end, rest = data.partition(HEAD_END)
-            if end:
-                rules, length = read_response(head, to_head=False)
-                data = rest
-                if rules.status >= 200:
-                    break
-            else:
-                check_partial_response(data)
-                if not (more := await self.read()):
-                    raise HttpError(answers.TERMINATED)
-                data += more
+            head, end, data = data.partition(HEAD_END)
+            if not end:
+                check_partial_response(head)
+                self._buffer = head
+                return None
+            rules, length = read_response(head, to_head=False)
+            if rules.status >= 200:
+                break
 
         # The status is the answer. The connection is kept only if the whole body came with it.
-        body = open_body(length, answers.bad_response)
+        self._buffer, body = b"", open_body(length, answers.bad_response)
         _, rest = body.feed(data)
         if length == UNTIL_EOF or rest or not (body.done and rules.keep_alive):
             self.close()
         return rules.status
-
-    async def _send(self, data: bytes) -> None:
-        if not self.is_open:
-            raise HttpError(answers.TERMINATED)
-        self.transport.write(data)

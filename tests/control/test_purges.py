@@ -6,6 +6,7 @@ import contextlib
 import json
 import re
 import subprocess
+import threading
 
 import pytest
 
@@ -146,6 +147,24 @@ def test_any_answer_is_final_and_silence_from_all_takes_none_out(run):
     origins[2].start()
     proxy.wait_serving("c")
     assert origins[2].fetches == {"/": 1}
+
+
+def test_an_answer_too_many_is_not_taken_for_the_next_purges(run):
+    def respond(request):
+        request.reply(b"", 200 if request.path == "/first" else 405)
+        if request.path == "/first":
+            answered.wait(20)
+            request.reply(b"", 200)
+            request.rfile.peek()  # until the proxy closes, or asks again
+            noticed.set()
+
+    answered, noticed = threading.Event(), threading.Event()
+    # The repeat that is due keeps the connection from being closed for idleness.
+    proxy = run(Proxy([run(Origin(respond)).address], purge=LOCAL | {"repeat_after": 100}))
+    assert proxy.request("PURGE", "/first").status == 200
+    answered.set()
+    noticed.wait(5)
+    assert proxy.request("PURGE", "/second").status == 502
 
 
 def test_a_node_that_has_fallen_off_the_journal_stays_out_until_it_is_emptied(run, addresses):
