@@ -10,7 +10,7 @@ from typing import cast
 from proxy.http import answers
 from proxy.http.answers import HttpError
 from proxy.http.body import UNTIL_EOF, open_body
-from proxy.http.fields import HEAD_END
+from proxy.http.fields import HEAD_END, MAX_HEAD
 from proxy.http.response import check_partial_response, read_response
 
 
@@ -30,9 +30,8 @@ class HttpStream(asyncio.Protocol):
         Servers refuse two Host fields as they parse, so no cache will wait for its origin.
         """
         self._any_word_will_do = True
-        status = self.status_of(b"OPTIONS * HTTP/1.1\r\nHost: ringproxy\r\nHost: probe" + HEAD_END)
         try:
-            await status
+            await self.status_of(b"OPTIONS * HTTP/1.1\r\nHost: ringproxy\r\nHost: probe" + HEAD_END)
         except HttpError:
             return False
         return True
@@ -43,6 +42,8 @@ class HttpStream(asyncio.Protocol):
             raise HttpError(answers.TERMINATED)
         self._status = self._loop.create_future()
         self.transport.write(request)
+        if self._buffer:
+            self.data_received(b"")
         return self._status
 
     def close(self) -> None:
@@ -56,6 +57,9 @@ class HttpStream(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        if self._status is None and len(self._buffer) < MAX_HEAD:
+            self._buffer += data  # The node has not waited for the first request.
+            return
         if self._status is None or self._status.done():
             return self.close()
         try:

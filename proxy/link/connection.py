@@ -6,6 +6,7 @@ requests on end, with no system calls between them to evict it from the CPU's ca
 """
 
 import asyncio
+import select
 import socket
 import struct
 from collections import deque
@@ -82,6 +83,16 @@ class Connection(asyncio.Protocol):
             if self._skip:
                 data, self._skip = data[self._skip :], 0
             self.transport.write(data)
+
+    def has_event(self, events: int) -> bool:
+        """Whether the socket has one of these poll events, or has failed, whatever the loop knows."""
+        sock = self.transport.get_extra_info("socket")
+        if sock is None or sock.fileno() < 0:
+            # A TLS transport gives up its socket a turn before it says that it is lost.
+            return not self.transport.can_write_eof()
+        poller = select.poll()
+        poller.register(sock.fileno(), events)
+        return bool(poller.poll(0))
 
     def bare_fd(self) -> int | None:
         """The descriptor, if the transport can be bypassed: it has no TLS, and nothing to send."""

@@ -11,3 +11,5 @@ def start_logging() -> None:
         format="%(asctime)s.%(msecs)03dZ %(levelname)s %(message)s",
         datefmt="%Y-%m-%dT%H:%M:%S",
     )
+    # uvloop says this of every write to a TLS client that has left.
+    logging.getLogger("asyncio").addFilter(lambda line: line.msg != "SSL connection is closed")

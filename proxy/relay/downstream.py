@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import select
 import socket
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
@@ -27,6 +28,8 @@ Exchanges = Mapping[bytes, Callable[["Downstream", Request], "Exchange"]]
 # How long a closing connection is read from: since its last byte, and in all.
 LINGER_QUIET = 2
 LINGER_TOTAL = 30
+
+_PEER_CLOSED = getattr(select, "POLLRDHUP", select.POLLHUP)
 
 
 class State(Enum):
@@ -268,10 +271,19 @@ class Downstream(Connection):
                 self.transport.can_write_eof() or now - self.since > config.body_timeout
             ):
                 self.transport.abort()
-        elif self._at_eof and self._has_left():
+        elif self._has_left() if self._at_eof else self._has_dropped_tls(now):
             self.reset()
         elif self.exchange is not None:
             self.exchange.check_deadlines(now)
+
+    def _has_dropped_tls(self, now: float) -> bool:
+        """After a FIN with no close_notify, uvloop discards our writes, and does not say so while
+        it has older ones to send. Asking the kernel costs, so that is done once a second.
+        """
+        if self.state is not BUSY or now - self.since < 1 or self.transport.can_write_eof():
+            return False
+        self.since = now
+        return self.has_event(_PEER_CLOSED)
 
     def _has_left(self) -> bool:
         """Tell a client that has closed from one that has half-closed and is waiting.

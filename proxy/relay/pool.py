@@ -140,8 +140,4 @@ def _is_surely_open(upstream: Upstream) -> bool:
     if perf_counter() - upstream.idle_since > SURELY_OPEN:
         return False
     # The node's close may have arrived without the event loop having got to it.
-    if sock := upstream.transport.get_extra_info("socket"):
-        poller = select.poll()
-        poller.register(sock.fileno(), select.POLLIN)
-        return not poller.poll(0)
-    return True
+    return not upstream.has_event(select.POLLIN)

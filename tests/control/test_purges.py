@@ -11,12 +11,14 @@ import threading
 import pytest
 
 from proxy.control.invalidation.journal import Journal
+from proxy.control.node_http import HttpStream
 from proxy.control.state.database import Database
 from tests.support.caches import Deployment, nginx_cache, varnish_cache
 from tests.support.client import Client, Load
 from tests.support.origin import Origin
 from tests.support.processes import require, wait_until
 from tests.support.proxy import Proxy
+from tests.support.rig import Wire
 
 LOCAL = {"allow": ["127.0.0.1"], "timeout": 10, "repeat_after": 0}
 
@@ -165,6 +167,12 @@ def test_an_answer_too_many_is_not_taken_for_the_next_purges(run):
     answered.set()
     noticed.wait(5)
     assert proxy.request("PURGE", "/second").status == 502
+
+
+async def test_a_node_that_answers_before_it_is_asked_has_answered():
+    wire = Wire(stream := HttpStream())
+    await wire.send(b"HTTP/1.1 204 No Content\r\n\r\n")
+    assert (await stream.status_of(b"purge"), wire.take()) == (204, b"purge")
 
 
 def test_a_node_that_has_fallen_off_the_journal_stays_out_until_it_is_emptied(run, addresses):

@@ -20,6 +20,16 @@ def server_context(tls):
     return context
 
 
+def narrow_socket(port):
+    """A connection with small buffers. Loopback's own would take a whole response."""
+    sock = socket.socket()
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+    sock.settimeout(20)
+    sock.connect(("127.0.0.1", port))
+    return sock
+
+
 def trusts(url, ca_file):
     try:
         return requests.get(url, verify=ca_file, timeout=20).ok
@@ -93,12 +103,7 @@ def test_a_slow_client_gets_the_end_of_a_response_whose_connection_closes(run, t
     with contextlib.ExitStack() as stack:
         clients = {}
         for size in range(150_000, 600_000, 50_000):
-            sock = socket.socket()
-            # Loopback's own buffers would take the whole response.
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
-            sock.settimeout(20)
-            sock.connect(("127.0.0.1", proxy.port))
+            sock = narrow_socket(proxy.port)
             if secure == "client":
                 context = ssl.create_default_context(cafile=ca_file)
                 sock = context.wrap_socket(sock, server_hostname="127.0.0.1")
@@ -108,6 +113,48 @@ def test_a_slow_client_gets_the_end_of_a_response_whose_connection_closes(run, t
         for size, sock in clients.items():
             with sock.makefile("rb") as response:
                 assert response.read().count(0) == size
+
+
+def test_a_post_avoids_a_pooled_connection_that_closes_in_the_same_turn(run, tmp_path):
+    def respond(request):
+        connections.append(request.connection)
+        request.reply(request.body())
+
+    connections, (tls, ca_file) = [], issue(tmp_path, "127.0.0.1")
+    origin = run(Origin(respond, tls=server_context(tls)))
+    proxy = run(Proxy([f"https://{origin.address}"], upstream={"ca_file": ca_file}))
+    (worker,) = proxy.workers()
+    with proxy.client() as client:
+        for _ in range(3):
+            client.get("/")
+            worker.suspend()
+            wait_until(lambda: worker.status() == "stopped")
+            socket.socket.shutdown(connections[-1], socket.SHUT_RDWR)
+            client.connection.request("POST", "/", b"body")
+            worker.resume()
+            assert client.connection.getresponse().read() == b"body"
+
+
+def test_a_client_that_is_behind_and_ends_without_close_notify_frees_the_node(run, tmp_path):
+    def stream(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        # More than the kernel takes for this client, but not enough for backpressure.
+        request.wfile.write(bytes(200_000))
+        time.sleep(0.5)
+        socket.socket.shutdown(client, socket.SHUT_WR)
+        for _ in range(3000):
+            request.wfile.write(b"more")
+            time.sleep(0.01)
+
+    tls, ca_file = issue(tmp_path, "127.0.0.1")
+    origin = run(Origin(stream))
+    proxy = run(Proxy([origin.address], tls=tls, downstream={"body_timeout": 2}))
+    context = ssl.create_default_context(cafile=ca_file)
+    with context.wrap_socket(narrow_socket(proxy.port), server_hostname="127.0.0.1") as client:
+        client.sendall(b"GET / HTTP/1.1\r\nHost: h\r\n\r\n")
+        wait_until(lambda: origin.fetches)
+        wait_until(lambda: proxy.metric("inflight_requests") == 0)
+    assert "WARNING" not in proxy.log
 
 
 def test_a_stalled_handshake_does_not_hold_up_shutdown(run, tmp_path):
