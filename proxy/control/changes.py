@@ -10,9 +10,9 @@ from functools import partial
 
 from config.node import NodeSpec
 from proxy.control.cluster import Cluster
-from proxy.control.errors import Busy, Refusal, StaleVersion, StartError, Unavailable
+from proxy.control.errors import Busy, Invalid, Refusal, StaleVersion, StartError, Unavailable
 from proxy.control.layout import Layout
-from proxy.control.membership import Membership, describe_change
+from proxy.control.membership import Membership, as_spec, describe_change
 from proxy.control.state.document import Event, State
 from proxy.control.state.stores import LocalStore
 from proxy.control.transitions import plan
@@ -46,7 +46,13 @@ class Changes:
     async def start(self, configured: Sequence[NodeSpec] | None) -> None:
         """Take up the stored membership, with the config's edits. Raise StartError otherwise."""
         try:
-            await self._catch_up(await self._store.open(), self.cluster.settings.health.timeout)
+            try:
+                await self._catch_up(await self._store.open(), self.cluster.settings.health.timeout)
+            except Invalid as refusal:
+                raise StartError(
+                    f"the stored membership does not suit these `ring` settings: {refusal}. "
+                    "Start with the previous ones, and change the weights first"
+                ) from None
             await self.configure(configured)
         except Refusal as refusal:
             raise StartError(str(refusal)) from None
@@ -96,7 +102,10 @@ class Changes:
                 raise StaleVersion(
                     f"the version is now {version}; read the nodes again", "If-Match"
                 )
-            return state.but(membership=self._plan(state, edit(state.membership), ramp_seconds))
+            membership = self._plan(state, edit(state.membership), ramp_seconds)
+            if source == "dns":  # so that a configured list that takes over replaces these nodes
+                state = state.but(configured=[as_spec(node) for node in membership.nodes])
+            return state.but(membership=membership)
 
         return await self._transact(checked_edit, source, dry_run)
 
@@ -185,12 +194,12 @@ class Changes:
         await self._adopt(state, layout, patience)
 
     async def _adopt(self, state: State, layout: Layout, patience: float) -> None:
+        known, self.state = self.state.membership.version, state
         if layout is not self.cluster.layout:
             await self.cluster.adopt(layout, patience)
             for event in state.history:
-                if event.version > self.state.membership.version:
+                if event.version > known:
                     log.info(
                         "version %d (%s): %s; %.1f%% of keys move",
                         *(event.version, event.source, event.summary, 100 * event.moved),
                     )
-        self.state = state

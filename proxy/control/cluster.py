@@ -60,11 +60,16 @@ class Cluster:
         self._stale.set()
         self.health.keep_only(nodes)
         self.totals.keep_only(node.name for node in nodes)
-        self.arrears.follow(nodes)
-        await self.arrears.journal.flush()
+        await self._follow_servers()
         if replays := self.arrears.start_replays():
             await asyncio.wait(replays, timeout=patience)
         await self.until_published()
+
+    async def _follow_servers(self) -> None:
+        """Put on record which server each node has, before any request goes there."""
+        self.health.has_moves = False
+        self.arrears.follow(self.layout.membership.nodes)
+        await self.arrears.journal.flush()
 
     def set_vanished(self, names: set[str]) -> None:
         if names != self._vanished:
@@ -83,10 +88,13 @@ class Cluster:
         if not node.enabled:
             return "the node is disabled"
         unswept = "any old keys on the node are being deleted" if node.unswept else None
-        return self.trouble(node) or unswept or self.arrears.reason(node.name)
+        return self.trouble(node) or self.arrears.reason(node.name) or unswept
 
     async def publish(self) -> None:
         """Tell the workers how things stand, and wait until they all know."""
+        # Before the first layout there are no accounts, which must not pass for departures.
+        while self.health.has_moves and self.arrears.accounts:
+            await self._follow_servers()
         self._stale.clear()
         layout, views = self.layout, {}
         for node in layout.membership.nodes:

@@ -32,6 +32,7 @@ class Health:
         self.prober = prober
         self.resolver = resolver
         self.on_change = on_change
+        self.has_moves = False  # set when a node's endpoint changes, for its reader to clear
         self._monitors: dict[tuple[str, str], Monitor] = {}
 
     def of(self, node: NodeSpec) -> "Monitor":
@@ -155,7 +156,7 @@ class Monitor:
             if endpoint != self.endpoint:
                 if self.endpoint:
                     log.info("node %s is now at %s", self.node.name, ip)
-                self.endpoint = endpoint
+                self.endpoint, self._health.has_moves = endpoint, True
                 self._health.on_change()
             return None
         return faults[0] if faults else unresolved

@@ -127,6 +127,10 @@ def as_member(node: NodeSpec) -> Member:
     return Member(name=node.name, address=node.address, weight=node.weight)
 
 
+def as_spec(node: Member) -> NodeSpec:
+    return NodeSpec(name=node.name, address=node.address, weight=node.weight)
+
+
 def describe_change(old: Membership, new: Membership) -> str:
     """What differs, in words."""
     parts = [f"removed {name}" for name in old.by_name if name not in new.by_name]

@@ -93,11 +93,14 @@ class Migration:
 
     async def _try(self, layout: Layout) -> None:
         unswept = [node for node in layout.membership.nodes if node.unswept]
+        arrears = self._cluster.arrears
         for node in unswept:
-            monitor = self._cluster.health.of(node)
-            if monitor.fault or monitor.endpoint is None:
+            account = arrears.accounts[node.name]
+            if account.twin:
+                raise NodeUnfit(f"{node.name} is the same server as {account.twin}; remove it")
+            if (endpoint := arrears.endpoint(account)) is None:
                 raise NodeUnfit(f"{node.name} is down; it must come up, or be removed")
-            if count := await self._clients.sweep(monitor.endpoint):
+            if count := await self._clients.sweep(endpoint):
                 log.info("deleted %d old keys from node %s", count, node.name)
         if not unswept:
             self._mover = Mover(self._cluster, self._clients)

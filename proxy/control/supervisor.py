@@ -12,7 +12,7 @@ from proxy.control.access_log import AccessLog
 from proxy.control.changes import Changes
 from proxy.control.cluster import Cluster
 from proxy.control.discovery import Discovery
-from proxy.control.errors import Refusal, StartError
+from proxy.control.errors import Conflict, Refusal, StartError
 from proxy.control.invalidation.fanout import Fanout
 from proxy.control.invalidation.journal import Journal
 from proxy.control.migration import Migration
@@ -109,6 +109,8 @@ class Supervisor:
             await self.workers.ask_all(messages.ReloadCertificate())
         try:
             settings = await asyncio.to_thread(read_settings)
+            if settings.backend != self.settings.backend:
+                raise Conflict("the file's nodes are for another backend, which needs a restart")
             nodes = None if self._discovery else settings.configured_nodes
             applied = await self.changes.configure(nodes)
         except (ConfigError, Refusal) as error:

@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
             self.transport.write(data)
 
     def has_event(self, events: int) -> bool:
-        """Whether the socket has one of these poll events, or has failed, whatever the loop knows."""
+        """Whether the kernel has one of these poll events for the socket, or an error."""
         sock = self.transport.get_extra_info("socket")
         if sock is None or sock.fileno() < 0:
             # A TLS transport gives up its socket a turn before it says that it is lost.

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from tests.support.processes import wait_until
+from tests.support.origin import Origin
+from tests.support.processes import free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.servers import Dnsmasq, Nginx
 
@@ -82,3 +83,36 @@ def test_an_srv_target_keeps_its_keys_when_its_address_changes(run, caches):
     wait_until(lambda: len(proxy.nodes()) == 3)
     assert proxy.get(key).node == "pod-0.test"
     assert "cannot resolve pod-2.test" in proxy.nodes()["pod-2.test"]["reason"]
+
+
+def test_a_host_name_that_returns_to_an_earlier_cache_gets_the_purges_it_missed(run):
+    port = free_port()
+    caches = run(*(Origin(ip=ip, port=port) for ip in IPS[1:3]))
+    services = [("_cache._tcp.test", "pod.test", port)]
+    dns = run(Dnsmasq({"pod.test": IPS[1:2]}, services))
+    purge = {"allow": ["127.0.0.1"], "timeout": 10, "repeat_after": 0}
+    discovery = through(dns, srv="_cache._tcp.test")
+    proxy = run(Proxy(discovery=discovery, purge=purge, health={"interval": 0.1}))
+    proxy.wait_serving("pod.test")
+
+    def move(source, target):
+        dns.set_records({"pod.test": [target.ip]}, services)
+        source.close()
+        wait_until(lambda: proxy.get("/read") and target.fetches["/read"])
+        source.start()
+
+    move(caches[0], caches[1])
+    assert proxy.request("PURGE", "/purged").status == 200
+    assert [cache.fetches["/purged"] for cache in caches] == [0, 1]
+    move(caches[1], caches[0])
+    assert caches[0].fetches["/purged"] == 1
+
+
+def test_the_configured_nodes_return_when_discovery_is_turned_off(run, caches):
+    dns, nodes = run(Dnsmasq({"cache.test": IPS[1:3]})), {"a": f"{IPS[0]}:{caches.port}"}
+    proxy = run(Proxy(nodes))
+    proxy.configure(nodes=None, discovery=through(dns, dns=f"cache.test:{caches.port}", grace=0))
+    proxy.restart()
+    wait_until(lambda: len(proxy.nodes()) == 2)
+    proxy.configure(nodes=nodes, discovery=None)
+    assert list(proxy.restart().nodes()) == ["a"]

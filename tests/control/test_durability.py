@@ -60,6 +60,15 @@ def test_sighup_applies_edits_names_what_needs_a_restart_and_ignores_a_bad_file(
     assert proxy.call("GET", "/nodes") == before
 
 
+def test_settings_that_the_nodes_do_not_suit_change_nothing_and_name_the_way_out(run, addresses):
+    proxy = run(Proxy([{"name": "a", "address": addresses[0], "weight": 1.5}]))
+    assert "another backend" in proxy.reload(backend="redis", nodes=[])
+    assert list(proxy.nodes()) == ["a"]
+    proxy.kill()
+    proxy.configure(backend="http", nodes=None, ring={"placement": "nginx"})
+    assert "'a' has 1.5. Start with the previous ones" in proxy.failed_start()
+
+
 def test_an_edit_touches_only_the_fields_that_were_edited():
     was = [NodeSpec(name="a", address="h:1"), NodeSpec(name="b", address="h:2")]
     stored = Membership().replace(was).update("a", address="h:3").remove("b")

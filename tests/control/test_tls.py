@@ -139,7 +139,7 @@ def test_a_client_that_is_behind_and_ends_without_close_notify_frees_the_node(ru
     def stream(request):
         request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
         # More than the kernel takes for this client, but not enough for backpressure.
-        request.wfile.write(bytes(200_000))
+        request.wfile.write(bytes(400_000))
         time.sleep(0.5)
         socket.socket.shutdown(client, socket.SHUT_WR)
         for _ in range(3000):

@@ -56,11 +56,12 @@ class _Server(ThreadingHTTPServer):
 class Origin:
     """`respond` takes a Handler. The default answers with the path, cacheable for an hour."""
 
-    def __init__(self, respond=None, port=None, idle_timeout=None, tls=None):
+    def __init__(self, respond=None, port=None, idle_timeout=None, tls=None, ip="127.0.0.1"):
         self.respond = respond or self._echo_path
         self.before_probe = lambda: None
         self.port = port or free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.ip = ip
+        self.address = f"{ip}:{self.port}"
         self.idle_timeout = idle_timeout
         self.fetches = Counter()
         self.connections = []
@@ -74,7 +75,7 @@ class Origin:
         request.reply(request.path.encode(), fields={"Cache-Control": "max-age=3600"})
 
     def start(self):
-        self._server = server = _Server(("127.0.0.1", self.port), Handler)
+        self._server = server = _Server((self.ip, self.port), Handler)
         server.origin = self
         if self._tls:
             server.socket = self._tls.wrap_socket(

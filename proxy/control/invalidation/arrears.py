@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Iterable
-from enum import Enum, auto
+from urllib.parse import quote
 
 from config.settings import Settings
 from proxy.control.errors import Unavailable
 from proxy.control.health import Health
+from proxy.control.invalidation.accounts import Account, Lag, distrust_former_stores, open_accounts
 from proxy.control.invalidation.courier import Courier
 from proxy.control.invalidation.journal import EVERY_NODE, Entry, Journal
 from proxy.control.membership import Member
@@ -20,28 +21,6 @@ log = logging.getLogger(__name__)
 REPLAY_BATCH = 128
 REPLAY_WIDTH = 8
 RETRY_SECONDS = 1
-# The cursor of a store that was not a member while keys were written, which no journal records.
-UNKNOWN = -1
-
-
-class Lag(Enum):
-    CURRENT = auto()
-    BEHIND = auto()  # out of routing, and sent nothing
-    CATCHING_UP = auto()  # out of routing, but sent new entries while the old are replayed
-
-
-class Account:
-    """One member's place in the journal."""
-
-    def __init__(self, node: Member) -> None:
-        self.node = node
-        self.lag = Lag.CURRENT
-        self.cursor = 0  # meaningless while it is current
-        self.task: asyncio.Task[None] | None = None
-        self.not_before = 0.0
-        self.lapses = 0  # how often it has fallen behind
-        # A cache may come back under another name, or at another address.
-        self.identities = (f"name {node.name}", f"address {node.target}")
 
 
 class Arrears:
@@ -57,34 +36,32 @@ class Arrears:
         self.courier = courier
         self.accounts: dict[str, Account] = {}
         self._purge = settings.purge
-        self._is_http = settings.backend == "http"
+        self._is_store = settings.backend != "http"
         self._can_sweep = settings.moves_keys
         self._health = health
         self._on_change = on_change
 
     def follow(self, nodes: Iterable[Member]) -> None:
-        """Remember where the nodes that have left were, and look up those that have come."""
-        old, self.accounts = self.accounts, {}
+        """Remember where the servers that have left were, and look up those that have come.
+
+        Call when the members change, and when one's host name leads to another server.
+        """
+        endpoints = [(node, self._health.of(node).endpoint) for node in nodes]
+        old, self.accounts = self.accounts, open_accounts(endpoints, self.journal, self._is_store)
         arrivals = []
-        for node in nodes:
-            if node.name in old and str(old[node.name].node.target) == str(node.target):
-                self.accounts[node.name] = old.pop(node.name)
-                self.accounts[node.name].node = node
+        for name, new in self.accounts.items():
+            if name in old and old[name].identities == new.identities:
+                self.accounts[name] = kept = old.pop(name)
+                kept.node, kept.endpoint, kept.twin = new.node, new.endpoint, new.twin
             else:
-                arrivals.append(Account(node))
+                arrivals.append(new)
         for account in old.values():
             self._stop(account)
             if account.lag is Lag.CURRENT:
                 self.journal.set_cursor(account.identities, self.journal.settled)
-        if not self._is_http:
-            # This also finds a store whose departure was committed just before a crash.
-            present = {i for a in (*self.accounts.values(), *arrivals) for i in a.identities}
-            absent = [
-                i for i, seq in self.journal.cursors.items() if i not in present and seq != UNKNOWN
-            ]
-            self.journal.set_cursor(absent, UNKNOWN)
+        if self._is_store:
+            distrust_former_stores(self.accounts, self.journal)
         for account in arrivals:
-            self.accounts[account.node.name] = account
             remembered = map(self.journal.cursors.get, account.identities)
             cursor = min((seq for seq in remembered if seq is not None), default=self.journal.head)
             if cursor < self.journal.head and not account.node.unswept:
@@ -119,12 +96,14 @@ class Arrears:
 
     def reason(self, name: str) -> str | None:
         account = self.accounts.get(name)
+        if account is not None and account.twin:
+            return f"the node is the same server as {account.twin}; remove it, or correct it"
         if account is None or account.lag is Lag.CURRENT:
             return None
         if self.has_fallen_off(account) and not self._can_sweep:
             return (
                 "the node has missed more than the journal keeps; "
-                "empty it, and then DELETE /nodes/{name}/invalidations"
+                f"empty it, and then DELETE /nodes/{quote(name, safe='')}/invalidations"
             )
         return "the node has invalidations to catch up on"
 
@@ -132,7 +111,7 @@ class Arrears:
         account = self.accounts.get(name)
         if account is None or account.lag is Lag.CURRENT:
             return 0
-        if self._is_http:
+        if not self._is_store:
             return self.journal.head - account.cursor
         return await self.journal.count(name, account.cursor)
 
@@ -149,8 +128,7 @@ class Arrears:
         """Where to send to, if the node is a member and is up."""
         if self.accounts.get(account.node.name) is not account:
             return None
-        monitor = self._health.of(account.node)
-        return None if monitor.fault else monitor.endpoint
+        return None if self._health.of(account.node).fault else account.endpoint
 
     async def send(self, account: Account, entry: Entry) -> int | None:
         """The node's answer, or None if it is down or stays silent."""
@@ -187,7 +165,7 @@ class Arrears:
         ):
             log.info("node %s has caught up on what it missed", account.node.name)
             self.forgive(account)
-            if self._is_http and self._purge.repeat_after:
+            if not self._is_store and self._purge.repeat_after:
                 account.task = asyncio.create_task(self._repeat(account, start, until))
 
     async def _repeat(self, account: Account, start: int, until: int) -> None:
@@ -234,7 +212,7 @@ class Arrears:
         return entries[-1].seq if entries else until
 
     def _addressee(self, account: Account) -> str:
-        return EVERY_NODE if self._is_http else account.node.name
+        return account.node.name if self._is_store else EVERY_NODE
 
     def _try_later(self, account: Account, cursor: int) -> bool:
         self._set_behind(account, cursor)

@@ -8,7 +8,7 @@ from typing import Any
 
 from proxy.control.cluster import Cluster
 from proxy.control.errors import Unavailable
-from proxy.control.invalidation.arrears import Lag
+from proxy.control.invalidation.accounts import Lag
 from proxy.control.invalidation.journal import EVERY_NODE, Entry
 from proxy.http import answers
 from proxy.http.answers import Answer

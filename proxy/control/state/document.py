@@ -61,6 +61,7 @@ def shape_of(settings: Settings) -> dict[str, Any]:
         "ring.vnodes": settings.ring.vnodes,
         "ring.key_hash": settings.ring.key_hash,
         "store.key_prefix": settings.store.key_prefix,
+        "store.database": settings.store.database,
     }
 
 

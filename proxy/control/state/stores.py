@@ -34,6 +34,13 @@ class LocalStore:
         return True
 
     async def open(self) -> State:
+        self._check_reshaping()
+        if self._state.shape != self._shape:
+            await self.commit(self._state.but(shape=self._shape))
+        return self._state
+
+    def _check_reshaping(self) -> None:
+        """Raise StartError if the last run's nodes cannot safely be used with today's settings."""
         if differences := shape_differences(self._shape, self._state.shape, "the last run"):
             was, path = self._state.shape, self._database.path
             if self._state.membership.nodes and was["backend"] != self._shape["backend"]:
@@ -48,9 +55,6 @@ class LocalStore:
                     f"later: empty the nodes and move {path} away, or change it back"
                 )
             log.warning("keys will land on other nodes than before: %s", differences)
-        if self._state.shape != self._shape:
-            await self.commit(self._state.but(shape=self._shape))
-        return self._state
 
     async def latest(self) -> State:
         return self._state
@@ -122,10 +126,18 @@ class EtcdStore(LocalStore):
         if value.revision == 0:
             # An empty prefix is seeded from what this instance has, so that nothing is lost.
             if self._state.shape != self._shape:
+                self._check_reshaping()
                 self._state = self._state.but(shape=self._shape)
         elif value.revision != self._revision:
             state = State.parse(value.data, f"etcd's {self._etcd.key}")
             self._check_shape(state, "the cluster")
+            theirs, ours = state.membership.version, self._state.membership.version
+            if theirs < ours:
+                log.warning(
+                    "the membership goes back from version %d to etcd's %d; "
+                    "if etcd has lost data, make the later changes again",
+                    *(ours, theirs),
+                )
             self._state = state
             try:
                 await self._database.save(state)
