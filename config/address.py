@@ -45,22 +45,33 @@ def is_loopback(host: str) -> bool:
 
 def parse_address(text: str) -> Address:
     """Read `host:port`, `[v6]:port`, `http://host:port` or `https://host:port`."""
+    if "@" in text:
+        raise ValueError(
+            "an address takes no user or password; write host:port, and set store.password "
+            "for Redis or state.etcd.password for etcd"
+        )
     match = _ADDRESS.fullmatch(text.strip())
     if not match or not (match["port"] or match["scheme"]):
         raise ValueError(
-            f"{text!r} is not an address; write host:port, [v6]:port, "
+            f"{_shown(text)} is not an address; write host:port, [v6]:port, "
             "http://host:port or https://host:port"
         )
     tls = (match["scheme"] or "").lower() == "https"
     port = int(match["port"] or (443 if tls else 80))
     if not 0 < port < 65536:
-        raise ValueError(f"the port in {text!r} must be from 1 to 65535")
+        raise ValueError(f"the port in {_shown(text)} must be from 1 to 65535")
     host = match["host"].lower()
     if ip := _as_ip(host.strip("[]")):
         host = str(ip)
     elif len(host) > 253 or not _HOST_NAME.fullmatch(host) or _NUMERIC.fullmatch(host):
-        raise ValueError(f"{match['host']!r} is neither a host name nor an IP address")
+        raise ValueError(f"{_shown(match['host'])} is neither a host name nor an IP address")
     return Address(host, port, tls, f"{match['host']}:{match['port'] or port}")
+
+
+def _shown(text: str) -> str:
+    """Whatever follows an address, such as `?password=x`, may be a secret."""
+    plain = re.split(r"(?<=[^\w.:/\[\]*%-])", text.strip(), maxsplit=1)
+    return repr(plain[0] + "..." if any(plain[1:]) else plain[0])
 
 
 def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -9,15 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.resolver import VersionedResolver
 
-from config.settings import Settings, setting_names
+from config.file import FileError, read_file
+from config.settings import ENVIRONMENT_PREFIX, Settings, setting_names
 from config.types import Location, dotted, explain
-
-ENVIRONMENT_PREFIX = "RINGPROXY_"
 
 
 class ConfigError(Exception):
@@ -57,39 +52,11 @@ def _validate(sources: Sequence[tuple[str, Mapping[str, Any]]], directory: Path)
         raise ConfigError("\n".join(lines)) from None
 
 
-class _TextResolver(VersionedResolver):
-    """Leaves scalars as text for pydantic, so that a node named 01 or 1.10 keeps its name."""
-
-    @property
-    def versioned_resolver(self) -> Any:
-        return {
-            None: [
-                ("tag:yaml.org,2002:null", re.compile(r"(~|null|Null|NULL|)$")),
-                ("tag:yaml.org,2002:merge", re.compile(r"<<$")),
-            ]
-        }
-
-
 def _read_file(file: Path) -> dict[str, Any]:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Resolver = _TextResolver
     try:
-        content = yaml.load(file.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"{file}: {error.strerror}") from None
-    except MarkedYAMLError as error:
-        cause = str(error.problem)
-        if isinstance(error, DuplicateKeyError):
-            cause = cause.partition(" with value")[0]  # The value may be a secret.
-        elif "'\\t'" in cause:
-            cause = "YAML does not allow a tab here; use spaces"
-        raise ConfigError(f"{file}: line {error.problem_mark.line + 1}: {cause}") from None
-    except (YAMLError, TypeError, ValueError, RecursionError) as error:
-        cause = " ".join(str(error).split())
-        raise ConfigError(f"{file}: not YAML in UTF-8 or UTF-16: {cause}") from None
-    if not isinstance(content, dict | None):
-        raise ConfigError(f"{file}: must hold `key: value` lines, such as `listen: 127.0.0.1:8080`")
-    return content or {}
+        return read_file(file)
+    except FileError as error:
+        raise ConfigError(f"{file}: {error}") from None
 
 
 class _Environment(BaseSettings, Settings):  # type: ignore[misc]

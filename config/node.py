@@ -1,5 +1,6 @@
 """A node as operators describe it, in the config file and to the admin API."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any
@@ -18,6 +19,11 @@ def _check_name(name: str) -> str:
 
 
 def _check_address(address: str) -> str:
+    if re.search(r"\sweight\b", address):
+        raise ValueError(
+            "the weight is not part of the address; write {address: HOST:PORT, weight: N}, "
+            "or use --weight with `ringproxy add`"
+        )
     parse_address(address)
     return address.strip()
 
@@ -61,6 +67,8 @@ class NodeSpec(Model):
 def parse_node(text: str) -> dict[str, str]:
     """Read the short form `[NAME=]ADDRESS`."""
     name, _, address = text.rpartition("=")
+    if ":" in name and ":" not in address:  # The = is in something that follows the address.
+        return {"address": text}
     return {"name": name, "address": address} if name else {"address": address}
 
 

@@ -39,6 +39,8 @@ from ring import (
     check_weights,
 )
 
+ENVIRONMENT_PREFIX = "RINGPROXY_"
+
 
 def _short_node(value: Any) -> Any:
     return parse_node(value) if isinstance(value, str) else value
@@ -146,6 +148,10 @@ def setting_names(section: type[Section] = Settings, prefix: str = "") -> Iterat
         kinds = (field.annotation, *get_args(field.annotation))
         inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)]
         yield from setting_names(inner[0], f"{prefix}{name}.") if inner else [prefix + name]
+
+
+def variable_for(setting: str) -> str:
+    return ENVIRONMENT_PREFIX + setting.upper().replace(".", "__")
 
 
 def _differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
