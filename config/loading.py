@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,11 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from config.file import FileError, read_file
-from config.settings import ENVIRONMENT_PREFIX, Settings, setting_names
+from config.settings import ENVIRONMENT_PREFIX, Settings, setting_names, variable_for
 from config.types import Location, dotted, explain
+
+# The commands read CONFIG. Kubernetes sets the rest for a service whose name begins with ours.
+_NOT_SETTINGS = re.compile(r"CONFIG|(.+_)?(SERVICE_.+|PORT.*)")
 
 
 class ConfigError(Exception):
@@ -63,16 +66,34 @@ class _Environment(BaseSettings, Settings):  # type: ignore[misc]
     """Tells pydantic-settings which variables to look for."""
 
 
+def environment_warnings() -> Iterator[str]:
+    """A line for each variable that looks like ours, but has no effect."""
+    for variable in _unknown_variables():
+        ending = "__" + variable.upper().removeprefix(ENVIRONMENT_PREFIX)
+        meant = [known for known in map(variable_for, setting_names()) if known.endswith(ending)]
+        hint = f"; did you mean {' or '.join(meant)}?" if meant else ""
+        yield f"{variable} is not a setting, and is ignored{hint}"
+
+
+def _unknown_variables() -> Iterator[str]:
+    for variable in sorted(os.environ):
+        name = variable.upper().removeprefix(ENVIRONMENT_PREFIX)
+        if (
+            variable.upper().startswith(ENVIRONMENT_PREFIX)
+            and name.partition("__")[0].lower() not in Settings.model_fields
+            and not _NOT_SETTINGS.fullmatch(name)
+        ):
+            yield variable
+
+
 def _refuse_misspelled_variables() -> None:
-    """Others are let be: Kubernetes sets RINGPROXY_PORT and the like for a service of that name."""
-    known = [name.upper().replace(".", "__") for name in setting_names()]
-    for variable in os.environ:
+    known = [variable_for(name).removeprefix(ENVIRONMENT_PREFIX) for name in setting_names()]
+    for variable in _unknown_variables():
         name = variable.removeprefix(ENVIRONMENT_PREFIX)
-        if name != variable and name.partition("__")[0].lower() not in Settings.model_fields:
-            for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-                raise ConfigError(
-                    f"environment: {variable} is unknown; did you mean {ENVIRONMENT_PREFIX}{meant}?"
-                )
+        for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.85):
+            raise ConfigError(
+                f"environment: {variable} is unknown; did you mean {ENVIRONMENT_PREFIX}{meant}?"
+            )
 
 
 def _read_environment() -> dict[str, Any]:

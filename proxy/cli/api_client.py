@@ -12,8 +12,8 @@ import aiohttp
 from yarl import URL
 
 from config.address import parse_address
-from config.loading import ConfigError, load_settings
-from proxy.cli.exits import BAD_USAGE, FAILED, stop
+from config.loading import ConfigError, environment_warnings, load_settings
+from proxy.cli.exits import BAD_USAGE, FAILED, stop, warn
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -39,6 +39,8 @@ class ApiClient:
                     self._token = settings.state.token_path.read_text().strip()
         except (ConfigError, ValueError, OSError) as error:
             stop(error, BAD_USAGE)
+        for warning in environment_warnings():
+            warn(warning)
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         """Return the answer's JSON, or end the command. `path` is already percent-encoded."""

@@ -12,3 +12,7 @@ def stop(message: object, status: int) -> NoReturn:
     for line in str(message).splitlines():
         typer.echo(f"ringproxy: {line}", err=True)
     raise typer.Exit(status)
+
+
+def warn(message: str) -> None:
+    typer.echo(f"ringproxy: warning: {message}", err=True)

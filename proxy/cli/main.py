@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from proxy.cli.clients import commands
-from proxy.cli.exits import BAD_USAGE, FAILED, stop
+from proxy.cli.exits import BAD_USAGE, FAILED, stop, warn
 
 app = typer.Typer(
     help="A consistent-hashing HTTP proxy for pools of cache servers.",
@@ -70,7 +70,7 @@ def check(
     ] = None,
 ) -> None:
     """Validate a config file, or none, with the RINGPROXY_ variables that are set."""
-    from config.loading import ConfigError, load_settings
+    from config.loading import ConfigError, environment_warnings, load_settings
     from proxy.control.errors import StartError
     from proxy.control.tls import Certificates
 
@@ -82,10 +82,12 @@ def check(
         stop(error, BAD_USAGE)
     except StartError as error:
         stop(f"{source}: {error}", BAD_USAGE)
+    for warning in environment_warnings():
+        warn(warning)
     for name, path in (("state.path", settings.state.path), ("access_log", settings.access_log)):
         # A service manager may yet make the directory.
         if isinstance(path, Path) and not path.parent.is_dir():
-            typer.echo(f"ringproxy: warning: {name}: there is no directory {path.parent}", err=True)
+            warn(f"{name}: there is no directory {path.parent}")
     nodes = "nodes from DNS" if settings.discovery else f"{len(settings.nodes)} node(s)"
     typer.echo(f"{source} is valid: {nodes}, listening on {settings.listen}")
 

@@ -6,6 +6,7 @@ import logging
 import signal
 from collections.abc import Callable
 
+from config.loading import environment_warnings
 from config.settings import Settings
 from proxy.admin.app import admin_server
 from proxy.admin.guard import admin_token
@@ -24,6 +25,8 @@ async def run_proxy(
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
 
     settings = read_settings()
+    for warning in environment_warnings():
+        log.warning("%s", warning)
     supervisor = Supervisor(settings)
     token = admin_token(settings)
     async with contextlib.AsyncExitStack() as stack:

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from config.address import parse_address
-from config.loading import ConfigError, load_settings
+from config.loading import ConfigError, environment_warnings, load_settings
 
 CLEAN = """\
 listen: 127.0.0.1:9000
@@ -163,3 +163,15 @@ def test_a_misspelled_variable_is_an_error(monkeypatch):
     monkeypatch.setenv("RINGPROXY_ADMIN_TOKEN", "hunter2")
     with pytest.raises(ConfigError, match="did you mean RINGPROXY_ADMIN__TOKEN"):
         load_settings()
+
+
+def test_an_unknown_variable_gets_a_warning_unless_it_has_a_purpose(monkeypatch):
+    kubernetes = ["PORT", "PORT_80_TCP_ADDR", "SERVICE_HOST", "ADMIN_SERVICE_HOST", "ADMIN_PORT"]
+    for name in [*kubernetes, "CONFIG", "ADMIN__TOKEN", "TOKEN", "ETCD__ENDPOINTS"]:
+        monkeypatch.setenv(f"RINGPROXY_{name}", "hunter2")
+    load_settings()
+    ignored = "is not a setting, and is ignored; did you mean"
+    assert list(environment_warnings()) == [
+        f"RINGPROXY_ETCD__ENDPOINTS {ignored} RINGPROXY_STATE__ETCD__ENDPOINTS?",
+        f"RINGPROXY_TOKEN {ignored} RINGPROXY_ADMIN__TOKEN?",
+    ]
