@@ -1,12 +1,26 @@
-"""The entry point, apart from the rest so that Ctrl-C during the imports is caught too."""
+"""The entry point, apart from the rest so that signals during the imports are handled too."""
 
+import contextlib
+import errno
+import signal
 import sys
+
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["serve"]:
+        # No reload is lost: the settings are read only after the real handler is in place.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         from proxy.cli.main import app
 
         app(prog_name="ringproxy")
     except KeyboardInterrupt:
         sys.exit(130)
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # Or else Python tries the write again as it exits.
+        sys.exit(f"ringproxy: cannot write: {error.strerror}")

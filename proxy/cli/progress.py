@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import typer
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -36,6 +37,8 @@ def follow_drain(name: str, list_nodes: Callable[[], Any]) -> None:
                 time.sleep(0.25)
     except KeyboardInterrupt:
         stop(f"the drain goes on; `ringproxy drain --cancel {shlex.quote(name)}` stops it", FAILED)
+    except typer.Exit:  # The failed call has said why.
+        stop("the drain goes on whenever the proxy runs; `ringproxy nodes` shows it", FAILED)
     if node is not None:
         stop(f"the drain of {name} was cancelled", FAILED)
     console.print(f"{name} has been removed.")
