@@ -1,12 +1,15 @@
 """What the admin API takes and gives."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
 from config.node import AddressText, NodeSpec, Weight
 from config.types import Flag, Model, SecondsOrZero
 from proxy.control.state.document import Event
+
+NodeState = Literal["active", "joining", "draining", "disabled"]
+Ignored = Annotated[Any, Field(description="Ignored, so that a saved GET /nodes can be sent back.")]
 
 
 class Pace(Model):
@@ -21,10 +24,23 @@ class NewNode(Pace, NodeSpec):
     """A node to add."""
 
 
+class ListedNode(NodeSpec):
+    """A node of a whole membership."""
+
+    state: NodeState | None = Field(
+        None, description="`disabled` disables the node. The other states change nothing."
+    )
+    healthy: Ignored = None
+    reason: Ignored = None
+    share: Ignored = None
+
+
 class NewMembership(Pace):
     """Every node that there should be."""
 
-    nodes: list[NodeSpec]
+    nodes: list[ListedNode]
+    version: Ignored = None
+    transition: Ignored = None
 
 
 class NodePatch(Pace):
@@ -66,7 +82,7 @@ class NodeStatus(BaseModel):
     name: str
     address: str
     weight: float
-    state: Literal["active", "joining", "draining", "disabled"]
+    state: NodeState
     healthy: bool
     reason: str | None = Field(description="Why the node is getting no traffic.")
     share: float = Field(description="The node's exact fraction of the key space.")

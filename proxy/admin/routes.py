@@ -24,6 +24,7 @@ from proxy.admin.views import (
 )
 from proxy.control.changes import Edit
 from proxy.control.errors import Conflict, Unavailable
+from proxy.control.membership import Membership
 
 routes = Routes()
 
@@ -49,9 +50,15 @@ async def add_node(call: Call) -> Change:
 
 @routes.add("PUT", "/nodes", body=models.NewMembership, options=ChangeOptions)
 async def replace_nodes(call: Call) -> Change:
-    """Replace the whole membership in one step."""
+    """Replace the whole membership in one step. The body may be a saved GET /nodes."""
     _refuse_under_discovery(call)
-    return await _change(call, lambda membership: membership.replace(call.body.nodes))
+    disabled = {node.name for node in call.body.nodes if node.state == "disabled"}
+
+    def replace(membership: Membership) -> Membership:
+        new = membership.replace(call.body.nodes)
+        return new.but(nodes=[n.but(enabled=False) if n.name in disabled else n for n in new.nodes])
+
+    return await _change(call, replace)
 
 
 @routes.add("GET", "/nodes/{name}")

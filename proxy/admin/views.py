@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from typing import Literal
 
 from proxy.admin.models import (
     Invalidations,
     MissedEntry,
+    NodeState,
     NodeStatus,
     NodeTraffic,
     Traffic,
@@ -99,7 +99,7 @@ def as_text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def _state(layout: Layout, node: Member) -> Literal["active", "joining", "draining", "disabled"]:
+def _state(layout: Layout, node: Member) -> NodeState:
     if not node.enabled:
         return "disabled"
     if node.draining:

@@ -107,6 +107,20 @@ def test_a_disabled_node_keeps_its_points_and_gets_no_traffic(proxy):
     assert routing(proxy) == before
 
 
+def test_a_saved_list_of_nodes_can_be_restored(proxy):
+    proxy.call("PATCH", "/nodes/a", {"enabled": False, "weight": 2})
+    saved = proxy.call("GET", "/nodes")
+    assert proxy.call("PUT", "/nodes", saved)["version"] == saved["version"]
+    proxy.call("PUT", "/nodes", {"nodes": []})
+    restored = proxy.call("PUT", "/nodes", saved)
+    for field in ("name", "address", "weight", "state", "share"):
+        assert [n[field] for n in restored["nodes"]] == [n[field] for n in saved["nodes"]]
+
+    saved["nodes"][0]["wieght"] = 2
+    refusal = proxy.admin("PUT", "/nodes", saved)
+    assert (refusal.status_code, refusal.json()["detail"]) == (422, "nodes[0].wieght: unknown key")
+
+
 def test_after_fifty_changes_the_ring_equals_a_fresh_one(proxy, addresses):
     for n in range(25):
         proxy.add(f"n{n}", addresses[n + 3], weight=1 + n % 3)
