@@ -50,6 +50,8 @@ def _validate(sources: Sequence[tuple[str, Mapping[str, Any]]], directory: Path)
             # On a tie, max keeps the first: the strongest source, or the file if none has the key.
             depths = [(_depth(values, location), name) for name, values in reversed(sources)]
             depth, source = max(depths, key=lambda pair: pair[0])
+            if depth and source == "environment" and _wants_a_list(merged, location, cause):
+                cause += '; in a variable, write a list as JSON: ["a", "b"]'
             parts = source if depth else sources[0][0], dotted(location), cause
             lines.append(": ".join(filter(None, parts)))
         raise ConfigError("\n".join(lines)) from None
@@ -130,3 +132,11 @@ def _depth(values: Any, location: Location) -> int:
     if location and isinstance(values, Mapping) and location[0] in values:
         return 1 + _depth(values[location[0]], location[1:])
     return 0
+
+
+def _wants_a_list(values: Any, location: Location, cause: str) -> bool:
+    """Whether the fault may be that of plain text in place of a list."""
+    for step in location[: _depth(values, location)]:
+        values = values[step]
+    one_of_many = isinstance(location[-1], int) and isinstance(values, str) and "," in values
+    return one_of_many or cause == "must be a list"

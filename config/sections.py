@@ -1,6 +1,7 @@
 """The groups of settings, with their defaults. docs/configuration.md describes them."""
 
 import contextlib
+import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -39,8 +40,23 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _no_host_bits(value: Any) -> Any:
+    try:
+        interface = ipaddress.ip_interface(value)
+    except ValueError:
+        return value  # The network's own validator names the fault.
+    if int(interface.ip) != int(interface.network.network_address):
+        raise ValueError(
+            f"{interface} has host bits set; write {interface.network} for the network, "
+            f"or {interface.ip} for the one address"
+        )
+    return value
+
+
 OneOrMany = BeforeValidator(_one_or_many)
-Networks = Annotated[tuple[IPvAnyNetwork, ...], OneOrMany]
+Networks = Annotated[
+    tuple[Annotated[IPvAnyNetwork, BeforeValidator(_no_host_bits)], ...], OneOrMany
+]
 FieldName = Annotated[
     str,
     _matching(

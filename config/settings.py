@@ -95,6 +95,11 @@ class Settings(Section):
     def _auto(cls, value: Any) -> Any:
         return None if value == "auto" else value
 
+    @field_validator("access_log", "node_header", mode="before")
+    @classmethod
+    def _off(cls, value: Any) -> Any:
+        return None if str(value).lower() in ("off", "false") else value
+
     @field_validator("key", mode="before")
     @classmethod
     def _unquoted_template(cls, value: Any) -> Any:

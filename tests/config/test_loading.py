@@ -104,6 +104,7 @@ def test_a_relative_path_is_relative_to_the_file(load, tmp_path):
         ("health.interval: 1", "write a.b as"),
         ("workers: 1\n---\nworkers: 2", "line 2: a second YAML document begins here"),
         ("nodes: [127.0.0.1:1 weight=2]", "write {address: HOST:PORT, weight: N}"),
+        ("purge: {allow: [127.0.0.1/8]}", "has host bits set; write 127.0.0.0/8"),
         ("- a", "must hold `key: value` lines"),
         (b"key: \xe9", "not YAML in UTF-8"),
         ("listen: 8080", "listen: '8080' is not an address"),
@@ -175,3 +176,17 @@ def test_an_unknown_variable_gets_a_warning_unless_it_has_a_purpose(monkeypatch)
         f"RINGPROXY_ETCD__ENDPOINTS {ignored} RINGPROXY_STATE__ETCD__ENDPOINTS?",
         f"RINGPROXY_TOKEN {ignored} RINGPROXY_ADMIN__TOKEN?",
     ]
+
+
+def test_off_means_none(load):
+    assert load("access_log: off\nnode_header: off") == load("")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("NODES", "127.0.0.1:1,127.0.0.1:2"), ("PURGE__ALLOW", "127.0.0.1,127.0.0.2")],
+)
+def test_a_variable_with_commas_is_told_that_a_list_is_json(monkeypatch, name, value):
+    monkeypatch.setenv(f"RINGPROXY_{name}", value)
+    with pytest.raises(ConfigError, match="write a list as JSON"):
+        load_settings()
