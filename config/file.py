@@ -58,7 +58,7 @@ def read_file(file: Path) -> dict[str, Any]:
         raise FileError(f"not YAML in UTF-8 or UTF-16: {cause}") from None
     except RecursionError:
         raise FileError("is nested too deeply") from None
-    except (YAMLError, TypeError, ValueError, LookupError):
+    except (YAMLError, TypeError, ValueError, LookupError, OverflowError):
         raise FileError(f"a value does not fit its YAML tag or escape; {_QUOTE}") from None
     if not isinstance(content, dict | None):
         raise FileError("must hold `key: value` lines, such as `listen: 127.0.0.1:8080`")

@@ -45,6 +45,7 @@ def test_every_secret_is_guarded():
         ("admin:\n  tokn: !hunter2", "single quotes"),
         ("admin:\n  tokn: !!bool hunter2", "single quotes"),
         ("admin:\n  tokn: !!int hunter2", "single quotes"),
+        ('admin: {token: "hunter2\\UFFFFFFFF"}', "single quotes"),
         ("admin: {token:hunter2}", "line 1: unknown key; write `key: value`, with a space"),
         ("admin: {token: a,hunter2}", "holds a comma"),
         ("admin: {<<: {token: &hunter2 }}", "admin.token: is empty"),
