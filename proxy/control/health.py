@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Callable, Iterable
 
+from config.address import Address
 from config.node import NodeSpec
 from config.sections import HealthSettings
 from proxy.control.probes import CannotProbe, Fault, Prober
@@ -32,7 +33,7 @@ class Health:
         self.prober = prober
         self.resolver = resolver
         self.on_change = on_change
-        self.has_moves = False  # set when a node's endpoint changes, for its reader to clear
+        self.has_moves = False  # set when a node's `servers` change, for its reader to clear
         self._monitors: dict[tuple[str, str], Monitor] = {}
 
     def of(self, node: NodeSpec) -> "Monitor":
@@ -91,6 +92,12 @@ class Monitor:
         self._wake = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
+    @property
+    def servers(self) -> list[str]:
+        """Where the node's address leads, as IP:PORT; first where it last answered."""
+        ips = [self.endpoint.ip, *self._ips] if self.endpoint else self._ips
+        return [str(Address(ip, self.node.target.port)) for ip in ips]
+
     def suspect(self, symptom: Symptom) -> None:
         """A worker has had trouble with the node."""
         if self.fault is None:
@@ -145,7 +152,10 @@ class Monitor:
     async def _probe(self, thorough: bool) -> Fault | None:
         """Try each of the node's addresses, beginning with the one in use."""
         address = self.node.target
-        unresolved = await self._resolve()
+        known, unresolved = self._ips, await self._resolve()
+        leads_elsewhere = self.endpoint.ip not in self._ips if self.endpoint else known != self._ips
+        if self.fault and leads_elsewhere:
+            self._move(None)  # Its old server may become another node's.
         faults = []
         current = self.endpoint and self.endpoint.ip
         for ip in sorted(self._ips, key=lambda ip: ip != current)[:4]:
@@ -156,10 +166,13 @@ class Monitor:
             if endpoint != self.endpoint:
                 if self.endpoint:
                     log.info("node %s is now at %s", self.node.name, ip)
-                self.endpoint, self._health.has_moves = endpoint, True
-                self._health.on_change()
+                self._move(endpoint)
             return None
         return faults[0] if faults else unresolved
+
+    def _move(self, endpoint: Endpoint | None) -> None:
+        self.endpoint, self._health.has_moves = endpoint, True
+        self._health.on_change()
 
     async def _resolve(self) -> Fault | None:
         """Refresh a host name's addresses. While DNS fails, the last ones stand."""

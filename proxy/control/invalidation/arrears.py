@@ -9,7 +9,13 @@ from urllib.parse import quote
 from config.settings import Settings
 from proxy.control.errors import Unavailable
 from proxy.control.health import Health
-from proxy.control.invalidation.accounts import Account, Lag, distrust_former_stores, open_accounts
+from proxy.control.invalidation.accounts import (
+    UNKNOWN,
+    Account,
+    Lag,
+    cache_accounts,
+    store_accounts,
+)
 from proxy.control.invalidation.courier import Courier
 from proxy.control.invalidation.journal import EVERY_NODE, Entry, Journal
 from proxy.control.membership import Member
@@ -46,21 +52,26 @@ class Arrears:
 
         Call when the members change, and when one's host name leads to another server.
         """
-        endpoints = [(node, self._health.of(node).endpoint) for node in nodes]
-        old, self.accounts = self.accounts, open_accounts(endpoints, self.journal, self._is_store)
-        arrivals = []
+        members, old = [(node, self._health.of(node)) for node in nodes], self.accounts
+        self.accounts = (
+            store_accounts(members, self.journal) if self._is_store else cache_accounts(members)
+        )
+        arrivals, in_use = [], set()
         for name, new in self.accounts.items():
             if name in old and old[name].identities == new.identities:
                 self.accounts[name] = kept = old.pop(name)
                 kept.node, kept.endpoint, kept.twin = new.node, new.endpoint, new.twin
+                in_use |= kept.identities
             else:
                 arrivals.append(new)
         for account in old.values():
             self._stop(account)
             if account.lag is Lag.CURRENT:
-                self.journal.set_cursor(account.identities, self.journal.settled)
-        if self._is_store:
-            distrust_former_stores(self.accounts, self.journal)
+                left = account.identities - in_use
+                self.journal.set_cursor(
+                    [i for i in left if self.journal.cursors.get(i) != UNKNOWN],
+                    self.journal.settled,
+                )
         for account in arrivals:
             remembered = map(self.journal.cursors.get, account.identities)
             cursor = min((seq for seq in remembered if seq is not None), default=self.journal.head)
