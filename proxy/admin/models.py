@@ -1,5 +1,6 @@
 """What the admin API takes and gives."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
@@ -9,6 +10,7 @@ from config.types import Flag, Model, SecondsOrZero
 from proxy.control.state.document import Event
 
 NodeState = Literal["active", "joining", "draining", "disabled"]
+InstanceState = Literal["live", "cut off", "gone"]
 Ignored = Annotated[Any, Field(description="Ignored, so that a saved GET /nodes can be sent back.")]
 
 
@@ -182,6 +184,24 @@ class HotKeys(BaseModel):
 
 class History(BaseModel):
     changes: list[Event]
+
+
+class Instance(BaseModel):
+    id: str = Field(description="It stays the same while the host and the state file do.")
+    host: str
+    listen: str
+    release: str
+    version: int | None = Field(description="The version of its ring; null if it is absent.")
+    last_heard: datetime
+    state: InstanceState = Field(
+        description="`cut off`: it has lost etcd, but still listens. `gone`: it does neither."
+    )
+    is_self: bool = Field(description="Whether it is the one that gives this answer.")
+    trouble: str | None = Field(description="Why it does not follow the shared state.")
+
+
+class Instances(BaseModel):
+    instances: list[Instance]
 
 
 class Status(BaseModel):

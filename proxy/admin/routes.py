@@ -16,6 +16,7 @@ from proxy.admin.openapi import describe_api
 from proxy.admin.routing import Call, Routes
 from proxy.admin.views import (
     as_text,
+    instances,
     invalidations,
     node_status,
     node_statuses,
@@ -170,6 +171,12 @@ async def locate_key(call: Call) -> models.Location:
 async def get_history(call: Call) -> models.History:
     """List the last 200 changes of membership, the newest first."""
     return models.History(changes=list(reversed(call.supervisor.changes.state.history)))
+
+
+@routes.add("GET", "/instances")
+async def list_instances(call: Call) -> models.Instances:
+    """List the instances that share the state, this one included."""
+    return models.Instances(instances=await instances(call.supervisor.peers))
 
 
 @routes.add("GET", "/metrics", public=True, media_type="text/plain")

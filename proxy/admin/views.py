@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from proxy.admin.models import (
+    Instance,
+    InstanceState,
     Invalidations,
     MissedEntry,
     NodeState,
@@ -15,7 +18,7 @@ from proxy.admin.models import (
 from proxy.control.cluster import Cluster
 from proxy.control.layout import Layout
 from proxy.control.membership import Member
-from proxy.control.state.peers import Progress
+from proxy.control.state.peers import Peers, Progress
 from proxy.control.supervisor import Supervisor
 
 
@@ -74,6 +77,30 @@ async def invalidations(cluster: Cluster, name: str) -> Invalidations:
     ]
     pending = await arrears.pending(name)
     return Invalidations(node=name, pending=pending, complete=complete, entries=entries)
+
+
+async def instances(peers: Peers) -> list[Instance]:
+    notes = {peers.id: peers.own} | peers.others | peers.absent
+    return [
+        Instance(
+            id=name,
+            host=note.host,
+            listen=note.listen,
+            release=note.release,
+            version=None if name in peers.absent else note.version,
+            last_heard=datetime.fromtimestamp(int(await peers.last_heard(name)), UTC),
+            state=_instance_state(peers, name),
+            is_self=name == peers.id,
+            trouble=(peers.trouble if name == peers.id else None) or note.trouble,
+        )
+        for name, note in sorted(notes.items())
+    ]
+
+
+def _instance_state(peers: Peers, name: str) -> InstanceState:
+    if name in peers.cut_off or (name == peers.id and not peers.in_touch):
+        return "cut off"
+    return "gone" if name in peers.absent else "live"
 
 
 def traffic(cluster: Cluster) -> Traffic:

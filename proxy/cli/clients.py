@@ -156,3 +156,9 @@ def locate(api: Api, key: Annotated[str, typer.Argument(metavar="KEY")]) -> None
 def history(api: Api) -> None:
     """List past changes of membership."""
     api.show(api.call("GET", "/history"), tables.show_history)
+
+
+@client_command
+def instances(api: Api) -> None:
+    """List the instances that share the state."""
+    api.show(api.call("GET", "/instances"), tables.show_instances)

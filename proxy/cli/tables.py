@@ -77,7 +77,7 @@ def show_history(answer: Any) -> None:
         (
             [
                 str(event["version"]),
-                event["time"][:19].replace("T", " "),
+                _time(event["time"]),
                 event["source"],
                 f"{event['moved']:.1%}",
                 event["summary"],
@@ -85,6 +85,29 @@ def show_history(answer: Any) -> None:
             for event in answer["changes"]
         ),
     )
+
+
+def show_instances(answer: Any) -> None:
+    _print_table(
+        ["ID", "HOST", "LISTEN", "RELEASE", "VERSION", "STATE", "LAST HEARD (UTC)", "TROUBLE"],
+        (
+            [
+                instance["id"] + (" (this)" if instance["is_self"] else ""),
+                instance["host"],
+                instance["listen"],
+                instance["release"],
+                "" if instance["version"] is None else str(instance["version"]),
+                instance["state"],
+                _time(instance["last_heard"]),
+                instance["trouble"] or "",
+            ]
+            for instance in answer["instances"]
+        ),
+    )
+
+
+def _time(text: str) -> str:
+    return text[:19].replace("T", " ")
 
 
 def _health(node: Any) -> Text:

@@ -149,21 +149,19 @@ class Changes:
 
     async def follow_others(self) -> None:
         """Run for ever, taking up the changes that other instances make."""
-        reachable = True
+        peers = self._store.peers
         while True:
-            await (self._store.wait_for_change() if reachable else asyncio.sleep(0.5))
+            await (asyncio.sleep(0.5) if peers.own.trouble else self._store.wait_for_change())
             try:
                 async with self._lock:
                     await self._catch_up(await self._store.latest())
                 await self.configure(self._configured)
             except Refusal as refusal:
-                if reachable:
+                if not (peers.own.trouble or peers.trouble):
                     log.error("serving on the last ring: %s", refusal)
-                reachable = False
+                peers.tell(trouble=str(refusal))
             else:
-                if not reachable:
-                    log.info("etcd is back")
-                reachable = True
+                peers.tell(trouble=None)
 
     async def _attempt(
         self, edit: Callable[[State], State], source: str, dry_run: bool
@@ -197,6 +195,8 @@ class Changes:
         known, self.state = self.state.membership.version, state
         if layout is not self.cluster.layout:
             await self.cluster.adopt(layout, patience)
+            if not self.cluster.stores:
+                self._store.peers.tell(version=layout.membership.version)
             for event in state.history:
                 if event.version > known:
                     log.info(

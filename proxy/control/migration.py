@@ -9,7 +9,7 @@ from proxy.control.errors import Refusal
 from proxy.control.layout import Layout
 from proxy.control.membership import Membership
 from proxy.control.mover import Mover, NodeUnfit
-from proxy.control.state.peers import Note, Peers, Progress
+from proxy.control.state.peers import Peers, Progress
 from proxy.control.store_clients import StoreClients
 from proxy.http.answers import HttpError
 
@@ -37,7 +37,9 @@ class Migration:
         """The leader's, whichever instance that is."""
         if self._mover:
             return self._mover.progress
-        return next((note.progress for note in self._peers.notes if note.progress), Progress())
+        return next(
+            (note.progress for note in self._peers.others.values() if note.progress), Progress()
+        )
 
     async def run(self) -> None:
         try:
@@ -49,7 +51,7 @@ class Migration:
                     await self._cluster.workers.collect()
                 progress = self._mover.progress.model_copy() if self._mover else None
                 version = self._cluster.workers.oldest_version
-                await self._peers.exchange(Note(version=version, progress=progress))
+                self._peers.tell(version=version, progress=progress)
                 if busy and layout is self._cluster.layout and (edit := await self._lead(layout)):
                     await self._commit(layout, edit)
                 with contextlib.suppress(TimeoutError):
@@ -64,7 +66,9 @@ class Migration:
         if not peers.is_leader:
             self._stop_work()
         elif self._work is None:
-            if all(note.version >= membership.version for note in peers.notes):
+            if all(
+                note.version >= membership.version for note in (peers.own, *peers.others.values())
+            ):
                 self._work = asyncio.create_task(self._keep_trying(layout))
         elif self._work.done():
             self._work.result()

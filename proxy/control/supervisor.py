@@ -46,6 +46,7 @@ class Supervisor:
         self._database = Database(settings.state.path)
         log.info("the state is kept in %s", settings.state.path)
         self._store = open_store(settings, self._database)
+        self.peers = self._store.peers
         discovery = settings.discovery
         self._resolver = Resolver(discovery.nameservers if discovery else ())
         dialer = Dialer(settings.upstream.ca_file)
@@ -72,6 +73,7 @@ class Supervisor:
             await self.workers.start()
             async with asyncio.TaskGroup() as group:
                 jobs = [
+                    self.peers.run(),
                     self.cluster.publish_health(),
                     self.changes.follow_others(),
                     self.changes.end_transitions(),
@@ -136,7 +138,8 @@ class Supervisor:
         if not self.workers.any_alive:
             return "no worker is running"
         if all(self.cluster.reason(node) for node in self.cluster.layout.membership.nodes):
-            return "no node is available"
+            trouble = self.peers.trouble or self.peers.own.trouble
+            return "no node is available" + (f"; {trouble}" if trouble else "")
         return None
 
     async def _collect(self) -> None:

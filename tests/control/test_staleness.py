@@ -1,8 +1,9 @@
 import threading
 from collections import defaultdict
 
+from tests.support.cable import Cable
 from tests.support.caches import Site, varnish_cache
-from tests.support.chaos import Cable, Chaos, ProxyWithoutJournal
+from tests.support.chaos import Chaos, ProxyWithoutJournal
 from tests.support.processes import free_port
 from tests.support.proxy import Proxy
 

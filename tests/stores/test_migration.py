@@ -12,7 +12,8 @@ from config.loading import validate_settings
 from proxy.control.store_clients import StoreClients
 from proxy.link.dialing import Dialer, Endpoint
 from ring import Ring
-from tests.support.chaos import Cable, Chaos, ProxyWithoutJournal
+from tests.support.cable import Cable
+from tests.support.chaos import Chaos, ProxyWithoutJournal
 from tests.support.client import Load
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy, ringproxy

@@ -6,13 +6,11 @@ It checks one thing: no read gets a version older than one that was acknowledged
 import contextlib
 import http.client
 import random
-import socket
 import sys
 import threading
 import time
 from collections import Counter
 
-from tests.support.processes import free_port
 from tests.support.proxy import Proxy
 
 BROKEN = (OSError, http.client.HTTPException)
@@ -28,51 +26,6 @@ class ProxyWithoutJournal(Proxy):
             "from proxy.cli.entry import main; main()"
         )
         return [sys.executable, "-c", program, *super().command()[1:]]
-
-
-class Cable:
-    """A way to a server that can be cut. Unlike a killed server, it keeps its contents."""
-
-    def __init__(self, port):
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        self._target = port
-        self._sockets = []
-
-    def start(self):
-        listener = socket.create_server(("127.0.0.1", self.port))
-        self._sockets = sockets = [listener]
-        self._accepting = threading.Thread(target=self._accept, args=[sockets], daemon=True)
-        self._accepting.start()
-        return self
-
-    def close(self):
-        for _ in range(2):  # The second time, for what was accepted during the first.
-            for sock in list(self._sockets):
-                with contextlib.suppress(OSError):
-                    sock.shutdown(socket.SHUT_RDWR)
-            self._accepting.join()
-
-    def _accept(self, sockets):
-        with contextlib.suppress(OSError), sockets[0] as listener:
-            while True:
-                near, far = (
-                    listener.accept()[0],
-                    socket.create_connection(("127.0.0.1", self._target)),
-                )
-                sockets += [near, far]
-                for ends in ((near, far), (far, near)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
-
-    @staticmethod
-    def _copy(source, sink):
-        with source:
-            with contextlib.suppress(OSError):
-                while data := source.recv(65536):
-                    sink.sendall(data)
-            with contextlib.suppress(OSError):
-                sink.shutdown(socket.SHUT_RDWR)
 
 
 class Chaos:

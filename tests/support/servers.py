@@ -1,5 +1,6 @@
 """Other people's servers."""
 
+import base64
 import json
 import platform
 import subprocess
@@ -105,9 +106,31 @@ class Etcd(Server):
         assert response.ok, response.text
         return response.json()
 
+    def put(self, key, value):
+        self.call("kv/put", {"key": _encode(key.encode()), "value": _encode(value)})
+
+    def get(self, key):
+        return self.under(key)[key]
+
+    def under(self, prefix):
+        span = {"key": _encode(prefix.encode()), "range_end": _encode(prefix.encode() + b"\xff")}
+        return {
+            base64.b64decode(pair["key"]).decode(): base64.b64decode(pair.get("value", ""))
+            for pair in self.call("kv/range", span).get("kvs", ())
+        }
+
     def is_leader(self):
         status = self.call("maintenance/status")
         return status.get("leader") == status["header"]["member_id"]
+
+
+def _encode(data):
+    return base64.b64encode(data).decode()
+
+
+def on(*members, **settings):
+    """The `state` setting of an instance that uses these members of etcd, or cables to them."""
+    return {"etcd": {"endpoints": [member.url for member in members], **settings}}
 
 
 class Dnsmasq(Server):

@@ -16,8 +16,7 @@ from proxy.control.state.document import State
 T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"ring")
-SCHEMA_VERSION = 1
-_SCHEMA = f"""
+_SCHEMA_1 = f"""
     CREATE TABLE state (
         id INTEGER PRIMARY KEY CHECK (id = 1), document BLOB NOT NULL, checksum TEXT NOT NULL
     );
@@ -33,8 +32,13 @@ _SCHEMA = f"""
     );
     INSERT INTO marks VALUES (1, 0, 0, 0, 0);
     PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {SCHEMA_VERSION};
 """
+_SCHEMA_2 = """
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    INSERT INTO facts VALUES ('file', lower(hex(randomblob(8))));
+"""
+_MIGRATIONS = [_SCHEMA_1, _SCHEMA_2]
+SCHEMA_VERSION = len(_MIGRATIONS)
 
 
 class Database:
@@ -48,8 +52,11 @@ class Database:
             raise StartError(f"state.path: cannot open {path}: {error.strerror}") from None
         self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
         try:
-            self._claim()
-            self.stored = self._read_state()
+            version = self._claim()
+            self.stored = self._read_state() if version else None
+            self._migrate(version)
+            self.facts: dict[str, str] = dict(self._db.execute("SELECT * FROM facts"))
+            self.id = self.facts.get("file", "")
         except (sqlite3.Error, StartError) as error:
             self._db.close()
             raise self._explain(error) from None
@@ -68,15 +75,30 @@ class Database:
             raise Unavailable(f"cannot use {self.path}: {error}") from None
 
     async def save(self, state: State) -> None:
-        document = state.model_dump_json().encode()
+        document = state.dump()
         row = document, xxh3_64_hexdigest(document)
         await self.transact(lambda db: db.execute("REPLACE INTO state VALUES (1, ?, ?)", row))
+
+    async def remember(self, facts: dict[str, str]) -> None:
+        """Replace what this instance alone knows, apart from the file's id."""
+        facts = facts | {"file": self.id}
+        gone = [(name,) for name in self.facts.keys() - facts.keys()]
+        changed = list(facts.items() - self.facts.items())
+
+        def write(db: sqlite3.Connection) -> None:
+            db.executemany("DELETE FROM facts WHERE name = ?", gone)
+            db.executemany("REPLACE INTO facts VALUES (?, ?)", changed)
+
+        if gone or changed:
+            await self.transact(write)
+            self.facts = facts
 
     def close(self) -> None:
         self._thread.shutdown()
         self._db.close()
 
-    def _claim(self) -> None:
+    def _claim(self) -> int:
+        """Return the schema's version, which is 0 for a new file."""
         db = self._db
         # In this mode the lock is held until the process ends, however it ends.
         db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK;")
@@ -84,13 +106,20 @@ class Database:
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if not (application or version or db.execute("SELECT 1 FROM sqlite_master").fetchone()):
-            db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
-        elif application != APPLICATION_ID:
+            return 0
+        if application != APPLICATION_ID:
             raise StartError(f"{self.path} is another program's database")
-        elif version > SCHEMA_VERSION:
+        if version > SCHEMA_VERSION:
             raise StartError(f"{self.path} was written by a newer release of ringproxy")
-        elif (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        return int(version)
+
+    def _migrate(self, version: int) -> None:
+        if steps := "".join(_MIGRATIONS[version:]):
+            self._db.executescript(
+                f"BEGIN; {steps} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
+            )
 
     def _read_state(self) -> State | None:
         row = self._db.execute("SELECT CAST(document AS BLOB), checksum FROM state").fetchone()

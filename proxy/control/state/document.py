@@ -38,6 +38,9 @@ class State(Model):
     def after(self, event: Event, membership: Membership) -> Self:
         return self.but(membership=membership, history=(*self.history, event)[-MAX_HISTORY:])
 
+    def dump(self) -> bytes:
+        return self.model_dump_json().encode()
+
     @classmethod
     def parse(cls, document: bytes, where: str) -> Self:
         try:
@@ -48,7 +51,7 @@ class State(Model):
         except ValidationError as error:
             location, cause = explain(error)[0]
             raise StartError(f"{where} is damaged: {dotted(location)}: {cause}") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise StartError(f"{where} is damaged: it is not ringproxy's JSON") from None
 
 

@@ -1,66 +1,268 @@
-"""Which instance moves a store's keys, and whether the others are ready for it to."""
+"""The instances that share the state, and what each tells the others.
 
+In etcd, an instance keeps its note at `instances/ID`, under a lease. It keeps another at
+`roster/ID` with no lease, so one that has that key alone has gone without a word: it is **absent**.
+"""
+
+import asyncio
 import contextlib
-import secrets
+import logging
+import time
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from proxy.control.errors import Refusal
-from proxy.control.state.etcd import Etcd
+from config.address import Address, parse_address
+from proxy.control.errors import Unavailable
+from proxy.control.state.etcd import Value
+from proxy.control.state.mirror import Mirror
+from proxy.control.waiting import Signal
 
-LEASE_SECONDS = 10
+log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 5
+RENEW_INTERVAL = 1
+# How long an absent instance is remembered, once it no longer listens.
+FORGET_AFTER = 3600
 
 
 class Progress(BaseModel):
     moved: int = 0
     found: int = 0
+    held_up: str | None = None
 
 
 class Note(BaseModel):
-    """What an instance tells the others."""
+    """What an instance tells the others. The defaults describe 0.1.0, whose notes say little."""
 
-    version: int = 0  # It routes by this membership, and its older writes have finished.
+    release: str = "0.1.0"
+    host: str = ""
+    listen: str = ""
+    lease: str = ""
+    written: float = Field(0, ge=0, lt=1e11)  # Unix time
+    version: int = 0  # Its purges reach this membership's nodes.
+    seen: int | None = None  # It acts on the hints up to this revision of etcd.
+    trouble: str | None = None  # why it does not follow etcd
+    # For stores:
+    epoch: int | None = None  # It uses no older ring, and its older writes have finished.
+    pool: str | None = None
+    servers: dict[str, str] = {}  # the run of each store that it uses, by the member's id
     progress: Progress | None = None  # if it is moving keys
 
 
 class Peers:
     """A lone instance, which is its own leader."""
 
-    def __init__(self) -> None:
-        self.notes: list[Note] = []  # every instance's; empty if they are not known
-        self.is_leader = False
+    def __init__(self, instance: str, own: Note) -> None:
+        self.id = instance
+        self.own = own
+        self.others: dict[str, Note] = {}  # those that have a lease
+        self.absent: dict[str, Note] = {}
+        self.cut_off: set[str] = set()  # the absent that may still be taking requests
+        self.trouble: str | None = None  # why etcd cannot be used
+        self.changed = Signal()
 
-    async def exchange(self, own: Note) -> None:
-        self.notes, self.is_leader = [own], True
+    @property
+    def in_touch(self) -> bool:
+        """Whether the others count this instance among them."""
+        return True
+
+    @property
+    def is_leader(self) -> bool:
+        return True
+
+    @property
+    def pool(self) -> str | None:
+        """The id of the stores' pool, as the longest-standing instance has it."""
+        return None
+
+    def tell(self, **changes: Any) -> None:
+        if any(getattr(self.own, name) != value for name, value in changes.items()):
+            self.own = self.own.model_copy(update=changes)
+            self.changed.notify()
+
+    def lagging(self, version: int) -> str | None:
+        """An instance that may be taking purges without knowing this version's nodes."""
+        late = (name for name, note in self.others.items() if note.version < version)
+        return next(late, None) or next(iter(self.cut_off), None)
+
+    def describe(self, instance: str) -> str:
+        note = self.others.get(instance) or self.absent.get(instance)
+        return f"instance {instance}" + (f" on {note.host}" if note and note.host else "")
+
+    async def last_heard(self, instance: str) -> float:
+        return time.time()
+
+    async def join(self) -> None:
+        pass
+
+    async def run(self) -> None:
+        pass
 
     async def leave(self) -> None:
         pass
 
 
 class EtcdPeers(Peers):
-    """Each instance keeps its note in etcd under a lease. The oldest leads."""
+    """The instance that has had its lease for longest leads."""
 
-    def __init__(self, etcd: Etcd) -> None:
-        super().__init__()
-        self._etcd = etcd
-        self._name = secrets.token_hex(8)
-        self._lease: str | None = None
-        self._written: Note | None = None
+    def __init__(self, instance: str, own: Note, mirror: Mirror) -> None:
+        super().__init__(instance, own)
+        self.changed = mirror.changed
+        self._mirror = mirror
+        self._etcd = mirror.etcd
+        self._good_until = 0.0
+        self._roster: dict[str, Note] = {}
+        self._last_seen: dict[str, float] = {}
+        self._listen = parse_address(own.listen)
+        mirror.follow("instances", self._on_note)
+        mirror.follow("roster", self._on_roster)
 
-    async def exchange(self, own: Note) -> None:
+    @property
+    def in_touch(self) -> bool:
+        return time.monotonic() < self._good_until
+
+    @property
+    def is_leader(self) -> bool:
+        live = self._oldest_first("instances", [self.id, *self.others])
+        return self.in_touch and live[:1] == [self.id]
+
+    @property
+    def pool(self) -> str | None:
+        notes = (self._roster[name] for name in self._oldest_first("roster", list(self._roster)))
+        return next((note.pool for note in notes if note.pool), None)
+
+    async def last_heard(self, instance: str) -> float:
+        if note := self.others.get(instance):
+            with contextlib.suppress(Unavailable):
+                if note.lease and self.in_touch:
+                    return time.time() - await self._etcd.seconds_since_renewal(note.lease)
+            return time.time() - (0 if self.in_touch else time.monotonic() - self._good_until)
+        if note := self.absent.get(instance):
+            return self._last_seen.get(instance, note.written)
+        return time.time()
+
+    async def join(self) -> None:
+        """Renew the lease, or take a new one. `trouble` says if that has failed."""
         try:
-            if self._lease is None or not await self._etcd.renew(self._lease):
-                self._lease, self._written = await self._etcd.grant(LEASE_SECONDS), None
-            if own != self._written:
-                await self._etcd.put_instance(self._name, own.model_dump_json(), self._lease)
-                self._written = own
-            instances = await self._etcd.instances()
-            self.notes = [Note.model_validate_json(note) for note in instances.values()]
-            self.is_leader = next(iter(instances), None) == self._name
-        except (Refusal, ValidationError):
-            self.notes, self.is_leader = [], False
+            began = time.monotonic()
+            if not (self.own.lease and await self._etcd.renew(self.own.lease)):
+                self._good_until = 0
+                await self._register()
+            self._good_until = began + LEASE_SECONDS - 1
+        except Unavailable as error:
+            if self.trouble is None:
+                log.error("serving on the last ring: %s", error)
+            self.trouble = str(error)
+        else:
+            if self.trouble:
+                log.info("etcd is back")
+            self.trouble = None
+        self.changed.notify()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for job in (self._mirror.run(), self._keep_note(), self._look_for_absent()):
+                group.create_task(job)
+            while True:
+                await asyncio.sleep(RENEW_INTERVAL if self.trouble is None else 0.25)
+                await self.join()
 
     async def leave(self) -> None:
-        if self._lease is not None:
-            with contextlib.suppress(Refusal):
-                await self._etcd.revoke(self._lease)
+        if self.own.lease:
+            with contextlib.suppress(Unavailable):
+                await self._etcd.write([self._etcd.delete(f"roster/{self.id}")], patience=0)
+                await self._etcd.revoke(self.own.lease)
+
+    async def _register(self) -> None:
+        """The note comes before the reading, so any later hint waits for this instance."""
+        if self._listen.host in ("0.0.0.0", "::") and (ip := await self._etcd.own_ip()):
+            self.tell(listen=str(Address(ip, self._listen.port)))
+        lease = await self._etcd.grant(LEASE_SECONDS)
+        await self._write(self.own.model_copy(update={"lease": lease, "seen": 0}), enrol=True)
+        await self._mirror.load()
+        self.tell(lease=lease, seen=0)
+
+    async def _keep_note(self) -> None:
+        written = Note()
+
+        def is_due() -> bool:
+            return self.in_touch and self.own != written
+
+        while True:
+            await self.changed.until(is_due)
+            try:
+                note = self.own
+                await self._write(note, enrol=note.pool != written.pool)
+                written = note
+            except Unavailable:
+                await asyncio.sleep(0.25)
+
+    async def _write(self, note: Note, enrol: bool) -> None:
+        data = note.model_copy(update={"written": time.time()}).model_dump_json().encode()
+        operations = [self._etcd.put(f"instances/{self.id}", data, note.lease)]
+        if enrol:
+            operations.append(self._etcd.put(f"roster/{self.id}", data))
+        await self._etcd.write(operations)
+
+    async def _look_for_absent(self) -> None:
+        """An instance that has lost etcd still listens, and one that has died does not."""
+        while True:
+            await self.changed.until(lambda: self.absent)
+            for name, note in list(self.absent.items()):
+                if await self._listens(note) and name in self.absent:
+                    self.cut_off.add(name)
+                    continue
+                self.cut_off.discard(name)
+                if time.time() - self._last_seen.setdefault(name, time.time()) > FORGET_AFTER:
+                    forget = [self._etcd.delete(f"roster/{name}")]
+                    with contextlib.suppress(Unavailable):
+                        await self._etcd.write([self._etcd.when(f"instances/{name}", 0, forget)])
+            self.changed.notify()
+            await asyncio.sleep(RENEW_INTERVAL / 2)
+
+    async def _listens(self, note: Note) -> bool:
+        with contextlib.suppress(ValueError, OSError):
+            address = parse_address(note.listen)
+            taken = any(note.listen == live.listen for live in (self.own, *self.others.values()))
+            if not taken and (note.host == self.own.host or not address.is_loopback):
+                async with asyncio.timeout(1):
+                    _, writer = await asyncio.open_connection(address.host, address.port)
+                writer.close()
+                return True
+        return False
+
+    def _on_note(self, name: str, value: Value) -> None:
+        if name != self.id and "/" not in name:
+            if value.revision:
+                self.others[name] = _read_note(value)
+            elif self.others.pop(name, None) and name in self._roster:
+                self._last_seen[name] = time.time() - LEASE_SECONDS
+            self._sort_out(name)
+
+    def _on_roster(self, name: str, value: Value) -> None:
+        if value.revision and "/" not in name:
+            self._roster[name] = _read_note(value)
+        else:
+            self._roster.pop(name, None)
+            self._last_seen.pop(name, None)
+        self._sort_out(name)
+
+    def _sort_out(self, name: str) -> None:
+        if name in self._roster and name not in self.others and name != self.id:
+            self.absent[name] = self._roster[name]
+            self.cut_off.add(name)  # until it is found not to listen
+        else:
+            self.absent.pop(name, None)
+            self.cut_off.discard(name)
+
+    def _oldest_first(self, folder: str, names: list[str]) -> list[str]:
+        values = {name: self._mirror.values.get(f"{folder}/{name}") for name in names}
+        return [name for _, name in sorted((v.created, name) for name, v in values.items() if v)]
+
+
+def _read_note(value: Value) -> Note:
+    try:
+        return Note.model_validate_json(value.data)
+    except ValidationError:
+        return Note(release="unknown", trouble="its note in etcd cannot be read")

@@ -2,15 +2,25 @@
 
 import asyncio
 import logging
+import socket
+from importlib.metadata import version
+
+from xxhash import xxh3_64_hexdigest
 
 from config.settings import Settings
 from proxy.control.errors import StartError, Unavailable
 from proxy.control.state.database import Database
 from proxy.control.state.document import State, shape_differences, shape_of
 from proxy.control.state.etcd import Etcd, Value
-from proxy.control.state.peers import EtcdPeers, Peers
+from proxy.control.state.mirror import Mirror
+from proxy.control.state.peers import EtcdPeers, Note, Peers
+from ring import RingError, check_weights
 
 log = logging.getLogger(__name__)
+
+
+class _OtherShape(StartError):
+    """The state was made with settings that place keys differently."""
 
 
 class LocalStore:
@@ -20,7 +30,12 @@ class LocalStore:
         self._shape = shape_of(settings)
         self._moves_keys = settings.moves_keys
         self._database = database
-        self.peers = Peers()
+        host = socket.gethostname()
+        # A copy of the file, on another host or at another path, is another instance.
+        instance = xxh3_64_hexdigest(f"{database.id} {host} {database.path}".encode())[:12]
+        own = Note(release=version("ringproxy"), host=host, listen=str(settings.listen), seen=0)
+        self.peers = Peers(instance, own)
+        self.mirror: Mirror | None = None
         self._state = database.stored or State()
 
     @property
@@ -78,9 +93,12 @@ class EtcdStore(LocalStore):
     def __init__(self, settings: Settings, database: Database) -> None:
         super().__init__(settings, database)
         assert settings.state.etcd is not None
+        self._placement = settings.ring.build_placement()
         self._etcd = Etcd(settings.state.etcd)
-        self.peers = EtcdPeers(self._etcd)
+        self.mirror = self._mirror = Mirror(self._etcd)
+        self.peers = EtcdPeers(self.peers.id, self.peers.own, self.mirror)
         self._revision: int | None = None
+        self._noticed: int | None = None  # the revision at which `wait_for_change` last returned
 
     @property
     def takes_config(self) -> bool:
@@ -91,23 +109,29 @@ class EtcdStore(LocalStore):
         return self._revision != 0
 
     async def open(self) -> State:
+        await self.peers.join()
         try:
-            return await self.latest()
-        except Unavailable as error:
+            if self.peers.trouble:
+                raise Unavailable(self.peers.trouble)
+            await self._accept(await self._etcd.read("state"))
+        except (Unavailable, _OtherShape) as error:
+            # An instance that has run with these settings is not the one that has changed.
+            if isinstance(error, _OtherShape) and self._state.shape != self._shape:
+                raise
             self._check_shape(self._state, "the last state that this instance saw")
             what = "the last ring" if self._state.membership.version else "no nodes"
             log.warning("starting with %s: %s", what, error)
-            return self._state
+        return self._state
 
     async def latest(self) -> State:
-        await self._accept(await self._etcd.read())
+        await self._follow(await self._etcd.read("state"))
         return self._state
 
     async def commit(self, state: State) -> bool:
         assert self._revision is not None
-        document = state.model_dump_json().encode()
-        value = await self._etcd.swap(self._revision, document)
-        await self._accept(value)
+        document = state.dump()
+        value = await self._etcd.swap("state", self._revision, document)
+        await self._follow(value)
         # An attempt that seemed to fail may have been applied, and even built upon since.
         return value.data == document or any(
             event.id == state.history[-1].id and event.version == state.membership.version
@@ -116,11 +140,22 @@ class EtcdStore(LocalStore):
         )
 
     async def wait_for_change(self) -> None:
-        await self._etcd.wait_for_change()
+        def is_news() -> bool:
+            return self._mirror.values.get("state", Value()).revision != self._noticed
+
+        await self._mirror.changed.until(is_news)
+        self._noticed = self._mirror.values.get("state", Value()).revision
 
     async def close(self) -> None:
         await self.peers.leave()
         await self._etcd.close()
+
+    async def _follow(self, value: Value) -> None:
+        """Whatever etcd holds, a running instance goes on."""
+        try:
+            await self._accept(value)
+        except StartError as error:
+            raise Unavailable(str(error)) from None
 
     async def _accept(self, value: Value) -> None:
         if value.revision == 0:
@@ -129,8 +164,7 @@ class EtcdStore(LocalStore):
                 self._check_reshaping()
                 self._state = self._state.but(shape=self._shape)
         elif value.revision != self._revision:
-            state = State.parse(value.data, f"etcd's {self._etcd.key}")
-            self._check_shape(state, "the cluster")
+            state = self._read(value)
             theirs, ours = state.membership.version, self._state.membership.version
             if theirs < ours:
                 log.warning(
@@ -145,9 +179,28 @@ class EtcdStore(LocalStore):
                 log.error("the local copy of the membership is out of date: %s", error)
         self._revision = value.revision
 
+    def _read(self, value: Value) -> State:
+        """What cannot be served by must not replace the local copy."""
+        where = f"etcd's {self._etcd.prefix}state"
+        try:
+            state = State.parse(value.data, where)
+        except StartError as error:
+            raise Unavailable(str(error)) from None
+        self._check_shape(state, "the cluster")
+        membership, transition = state.membership, state.membership.transition
+        earlier = [transition.before, transition.ramp_source] if transition else []
+        try:
+            for weights in (membership.weights, *earlier):
+                check_weights(weights, self._placement)
+        except RingError as error:
+            raise Unavailable(f"{where} is damaged: {error}") from None
+        if len(membership.by_name) != len(membership.nodes):
+            raise Unavailable(f"{where} is damaged: two nodes have one name")
+        return state
+
     def _check_shape(self, state: State, whose: str) -> None:
         if differences := shape_differences(self._shape, state.shape, whose):
-            raise StartError(f"this instance would place keys differently: {differences}")
+            raise _OtherShape(f"this instance would place keys differently: {differences}")
 
 
 def open_store(settings: Settings, database: Database) -> LocalStore:

@@ -1,0 +1,100 @@
+"""A way to a server that can be cut, for everybody or for one proxy."""
+
+import contextlib
+import socket
+import threading
+
+import psutil
+
+from tests.support.processes import free_port
+
+
+class Cable:
+    """Unlike a killed server, one whose cable is cut keeps its contents."""
+
+    def __init__(self, port, rewrite=lambda reply: reply):
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.url = f"http://{self.address}"
+        self.target = port
+        self.sent = bytearray()  # the start of what went to the server
+        self._rewrite = rewrite
+        self._links = set()
+        self._stalled = set()
+        self._barred = None
+
+    def start(self):
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
+        return self
+
+    def close(self):
+        _shut(self._listener)
+        self._accepting.join()
+        for link in list(self._links):
+            _shut(*link)
+
+    def bar(self, proxy):
+        """Cut off one proxy's processes, or with None let them in again."""
+        self._barred = proxy
+        for link in list(self._links):
+            if self._is_barred(link[0]):
+                _shut(*link)
+
+    def stall(self):
+        """The connections that are open stay so, and carry nothing more."""
+        self._stalled |= self._links
+
+    def _is_barred(self, near):
+        barred = self._barred
+        with contextlib.suppress(OSError):
+            port = near.getpeername()[1]
+            for process in barred.family() if barred else ():
+                with contextlib.suppress(psutil.Error):
+                    ends = {(c.laddr.port, c.raddr[1:]) for c in process.net_connections("tcp4")}
+                    if (port, (self.port,)) in ends:
+                        return True
+        return False
+
+    def _accept(self):
+        with contextlib.suppress(OSError), self._listener:
+            while True:
+                near = self._listener.accept()[0]
+                far = socket.socket()
+                self._links.add(link := (near, far))
+                if self._is_barred(near) or far.connect_ex(("127.0.0.1", self.target)):
+                    self._drop(link)
+                    continue
+                threading.Thread(target=self._carry, args=[link], daemon=True).start()
+
+    def _carry(self, link):
+        near, far = link
+        back = threading.Thread(target=self._copy, args=[link, far, near], daemon=True)
+        back.start()
+        self._copy(link, near, far)
+        back.join()
+        self._drop(link)
+
+    def _copy(self, link, source, sink):
+        try:
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(65536):
+                if source is link[0] and len(self.sent) < 1 << 20:
+                    self.sent += data
+                if link not in self._stalled:
+                    sink.sendall(data if source is link[0] else self._rewrite(data))
+            sink.shutdown(socket.SHUT_WR)
+        except OSError:
+            _shut(*link)
+
+    def _drop(self, link):
+        self._links.discard(link)
+        for sock in link:
+            sock.close()
+
+
+def _shut(*sockets):
+    for sock in sockets:
+        with contextlib.suppress(OSError):
+            sock.shutdown(socket.SHUT_RDWR)
