@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from proxy.control.host import raise_file_limit
-from tests.support.processes import MissingProgram, Server, free_port
+from tests.support.processes import MissingProgram, free_port, start_all
 from tests.support.proxy import Proxy
 from tests.support.servers import naming_nginx
 
@@ -53,14 +53,8 @@ def run():
     with contextlib.ExitStack() as stack:
 
         def start(*servers):
-            for server in servers:
-                stack.callback(server.close)
-                server.launch() if isinstance(server, Server) else server.start()
-            for server in servers:
-                if isinstance(server, Server):
-                    server.wait_ready()
             proxies.extend(server for server in servers if isinstance(server, Proxy))
-            return servers[0] if len(servers) == 1 else servers
+            return start_all(stack, *servers)
 
         yield start
         for proxy in proxies:

@@ -15,7 +15,6 @@ from prometheus_client.core import (
 )
 
 from proxy.control.membership import Member
-from proxy.control.state.peers import Progress
 from proxy.control.supervisor import Supervisor
 from proxy.link.counters import DURATION_BOUNDS, NodeCounters
 
@@ -24,8 +23,8 @@ _BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
 
 async def render_metrics(supervisor: Supervisor) -> web.Response:
     await supervisor.workers.collect()
-    arrears = supervisor.cluster.arrears
-    pending = {name: await arrears.pending(name) for name in list(arrears.accounts)}
+    accounts = supervisor.cluster.accounts
+    pending = {name: await accounts.pending(name) for name in list(accounts.by_name)}
     collector = _Collector(
         [*_traffic(supervisor), *_nodes(supervisor, pending), *_proxy(supervisor)]
     )
@@ -155,14 +154,22 @@ def _proxy(supervisor: Supervisor) -> Iterator[Metric]:
         {(view.fingerprint, view.placement.name): 1},
     )
     dropped = counters.access_log_dropped + getattr(supervisor.access_log, "dropped", 0)
-    progress = supervisor.migration.progress if supervisor.migration else Progress()
+    totals, progress = supervisor.cluster.totals, supervisor.cluster.progress
+    stores = layout.membership.by_name if supervisor.cluster.stamps else ()
+    yield _family(
+        "keys_deleted_total",
+        "Keys that were deleted from a store, and not moved.",
+        ["node", "reason"],
+        {(name, reason): 0 for name in stores for reason in ("rollback", "returned")}
+        | totals.keys_deleted,
+    )
     for name, text, value in [
         ("ring_version", "The membership's version.", layout.membership.version),
         ("ring_nodes", "Nodes on the ring.", len(view.weights)),
         ("ring_build_seconds", "How long the ring took to build.", layout.after.build_seconds),
         ("key_fallbacks_total", "Requests that fitted no key template.", counters.key_fallbacks),
         ("transition", "1 while keys are on their way.", layout.membership.transition is not None),
-        ("keys_moved_total", "Keys moved between stores.", supervisor.cluster.totals.keys_moved),
+        ("keys_moved_total", "Keys moved between stores.", totals.keys_moved),
         ("keys_to_move", "Keys that have yet to be moved.", progress.found - progress.moved),
         ("access_log_dropped_total", "Access log lines that could not be written.", dropped),
     ]:

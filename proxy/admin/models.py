@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from config.node import AddressText, NodeSpec, Weight
 from config.types import Flag, Model, SecondsOrZero
+from proxy.control.membership import Keys
 from proxy.control.state.document import Event
 
 NodeState = Literal["active", "joining", "draining", "disabled"]
@@ -22,11 +23,21 @@ class Pace(Model):
     )
 
 
-class NewNode(Pace, NodeSpec):
+class Admission(Model):
+    """What becomes of keys that the proxy did not put on a store."""
+
+    keys: Keys | None = Field(
+        None,
+        description="For a store that joins with keys: `keep` gives them to the pool, where they "
+        "replace no value, and `wipe` deletes them.",
+    )
+
+
+class NewNode(Pace, Admission, NodeSpec):
     """A node to add."""
 
 
-class ListedNode(NodeSpec):
+class ListedNode(Admission, NodeSpec):
     """A node of a whole membership."""
 
     state: NodeState | None = Field(
@@ -45,7 +56,7 @@ class NewMembership(Pace):
     transition: Ignored = None
 
 
-class NodePatch(Pace):
+class NodePatch(Pace, Admission):
     """What to change about a node."""
 
     address: AddressText | None = None
@@ -66,6 +77,7 @@ class NoOptions(Model):
 
 class ChangeOptions(Model):
     dry_run: Flag = Field(False, description="Give the same answer, but change nothing.")
+    force: Flag = Field(False, description="Drop at once the stores that leave, with their keys.")
 
 
 class LocateOptions(Model):
@@ -111,6 +123,9 @@ class NodeList(BaseModel):
 class Change(BaseModel):
     version: int
     moved: float = Field(description="The exact fraction of the key space that changes owner.")
+    keys_to_delete: int | None = Field(
+        None, description="In a dry run on stores: how many keys would be deleted or dropped."
+    )
     nodes: list[NodeStatus]
     transition: TransitionStatus | None
 
@@ -161,7 +176,7 @@ class Location(BaseModel):
 
 
 class MissedEntry(BaseModel):
-    number: int
+    number: int = Field(description="Its place in this instance's journal; 0 if it is in etcd.")
     summary: str = Field(description="A purge's request line, or a store's key.")
 
 

@@ -24,8 +24,10 @@ from proxy.admin.views import (
     transition_status,
 )
 from proxy.control.changes import Edit
-from proxy.control.errors import Conflict, Unavailable
-from proxy.control.membership import Membership
+from proxy.control.errors import Conflict, Invalid, Unavailable
+from proxy.control.membership import Keys, Membership
+from proxy.control.stores.moves import is_readdressed
+from proxy.control.stores.planner import preview
 
 routes = Routes()
 
@@ -38,7 +40,7 @@ async def list_nodes(call: Call) -> models.NodeList:
     return models.NodeList(
         version=version,
         nodes=node_statuses(cluster, cluster.layout),
-        transition=transition_status(call.supervisor, cluster.layout),
+        transition=transition_status(cluster, cluster.layout),
     )
 
 
@@ -46,18 +48,25 @@ async def list_nodes(call: Call) -> models.NodeList:
 async def add_node(call: Call) -> Change:
     """Add a node."""
     _refuse_under_discovery(call)
-    return await _change(call, lambda membership: membership.add(call.body))
+    return await _change(
+        call, lambda membership: membership.add(call.body, _keys(call, call.body.keys))
+    )
 
 
 @routes.add("PUT", "/nodes", body=models.NewMembership, options=ChangeOptions)
 async def replace_nodes(call: Call) -> Change:
     """Replace the whole membership in one step. The body may be a saved GET /nodes."""
     _refuse_under_discovery(call)
-    disabled = {node.name for node in call.body.nodes if node.state == "disabled"}
+    listed = {node.name: node for node in call.body.nodes}
 
     def replace(membership: Membership) -> Membership:
-        new = membership.replace(call.body.nodes)
-        return new.but(nodes=[n.but(enabled=False) if n.name in disabled else n for n in new.nodes])
+        new, nodes = membership.replace(call.body.nodes), []
+        for node in new.nodes:
+            keys, was = _keys(call, listed[node.name].keys), membership.by_name.get(node.name)
+            is_joining = was is None or was.unswept or is_readdressed(was, node)
+            enabled = node.enabled and listed[node.name].state != "disabled"
+            nodes.append(node.but(enabled=enabled, keys=keys if keys and is_joining else node.keys))
+        return new.but(nodes=nodes)
 
     return await _change(call, replace)
 
@@ -71,16 +80,27 @@ async def get_node(call: Call) -> models.NodeStatus:
 
 @routes.add("PATCH", "/nodes/{name}", body=models.NodePatch, options=ChangeOptions)
 async def update_node(call: Call) -> Change:
-    """Change a node's address or weight, or disable or enable it."""
+    """Change a node's address or weight, disable or enable it, or admit a store that has keys."""
     changes = call.body.model_dump(exclude_none=True, exclude={"ramp_seconds"})
     if "address" in changes:
         _refuse_under_discovery(call)
-    return await _change(call, lambda membership: membership.update(call.name, **changes))
+    stamps = call.supervisor.cluster.stamps
+
+    def update(membership: Membership) -> Membership:
+        new = membership.update(call.name, **changes)
+        if _keys(call, call.body.keys) and stamps:
+            keeper = stamps.keepers.get(call.name)
+            is_staying = keeper and not is_readdressed(keeper.node, new.by_name[call.name])
+            if keeper and is_staying and keeper.holds_ours:
+                raise Conflict(f"{call.name!r} is not waiting to be admitted", "keys")
+        return new
+
+    return await _change(call, update)
 
 
 @routes.add("DELETE", "/nodes/{name}", options=ChangeOptions)
 async def remove_node(call: Call) -> Change:
-    """Remove a node at once. Its requests in flight finish."""
+    """Remove a node. A store that answers is drained first, unless `force` is given."""
     _refuse_under_discovery(call)
     return await _change(call, lambda membership: membership.remove(call.name))
 
@@ -100,16 +120,15 @@ async def cancel_drain(call: Call) -> Change:
 
 @routes.add("GET", "/nodes/{name}/invalidations")
 async def get_invalidations(call: Call) -> models.Invalidations:
-    """Show what a node has missed, as far as this instance knows."""
+    """Show what a node has missed."""
     return await invalidations(call.supervisor.cluster, call.name)
 
 
-@routes.add("DELETE", "/nodes/{name}/invalidations")
+@routes.add("DELETE", "/nodes/{name}/invalidations", errors=(503,))
 async def forget_invalidations(call: Call) -> models.Invalidations:
     """Say that a node was emptied, so that what it has missed no longer matters."""
     cluster = call.supervisor.cluster
-    cluster.arrears.declare_emptied(cluster.layout.membership.find(call.name).name)
-    await cluster.arrears.journal.flush()
+    await cluster.accounts.declare_emptied(cluster.layout.membership.find(call.name).name)
     await cluster.until_published()
     return await invalidations(cluster, call.name)
 
@@ -221,20 +240,33 @@ def _refuse_under_discovery(call: Call) -> None:
         raise Conflict("with discovery on, DNS alone adds and removes nodes; you can disable one")
 
 
+def _keys(call: Call, keys: Keys | None) -> Keys | None:
+    if keys and not call.supervisor.cluster.stamps:
+        raise Invalid("applies only to stores that have a store.key_prefix", "keys")
+    return keys
+
+
 async def _change(call: Call, edit: Edit) -> Change:
-    cluster = call.supervisor.cluster
+    cluster, dry_run = call.supervisor.cluster, call.options.dry_run
     if_match = call.request.headers.get("If-Match", "*").strip()
     versions = None if if_match == "*" else [int(v) for v in re.findall(r"[0-9]{1,18}", if_match)]
-    outcome = await call.supervisor.changes.make(
+    make = functools.partial(
+        call.supervisor.changes.make,
         edit,
         source="api",
         versions=versions,
-        dry_run=call.options.dry_run,
         ramp_seconds=call.body.ramp_seconds if call.body else 0,
+        force=call.options.force,
     )
+    outcome, doomed = await make(dry_run=dry_run or cluster.stamps is not None), 0
+    if cluster.stamps:
+        # Listing a store's keys takes a while, so other changes are not kept waiting for it.
+        doomed = await preview(cluster, cluster.stamps, outcome.layout, count=dry_run)
+        outcome = outcome if dry_run else await make()
     return Change(
         version=outcome.layout.membership.version,
         moved=outcome.moved,
+        keys_to_delete=doomed if dry_run and cluster.stores else None,
         nodes=node_statuses(cluster, outcome.layout),
-        transition=transition_status(call.supervisor, outcome.layout),
+        transition=transition_status(cluster, outcome.layout),
     )

@@ -19,7 +19,6 @@ from proxy.control.cluster import Cluster
 from proxy.control.layout import Layout
 from proxy.control.membership import Member
 from proxy.control.state.peers import Peers, Progress
-from proxy.control.supervisor import Supervisor
 
 
 def node_statuses(cluster: Cluster, layout: Layout) -> list[NodeStatus]:
@@ -41,13 +40,12 @@ def node_status(cluster: Cluster, layout: Layout, node: Member) -> NodeStatus:
     )
 
 
-def transition_status(supervisor: Supervisor, layout: Layout) -> TransitionStatus | None:
+def transition_status(cluster: Cluster, layout: Layout) -> TransitionStatus | None:
     transition, now = layout.membership.transition, time.time()
     if transition is None:
         return None
     if transition.ends is None:
-        migration = supervisor.migration if layout is supervisor.cluster.layout else None
-        progress = migration.progress if migration else Progress()
+        progress = cluster.progress if layout is cluster.layout else Progress()
         return TransitionStatus(
             progress=progress.moved / (progress.found or 1),
             seconds_left=None,
@@ -55,7 +53,7 @@ def transition_status(supervisor: Supervisor, layout: Layout) -> TransitionStatu
             ramp=None,
             keys_found=progress.found,
             keys_moved=progress.moved,
-            held_up=migration.trouble if migration else None,
+            held_up=progress.held_up,
         )
     length = transition.ends - transition.started  # 0 for a ramp too short for the clock
     return TransitionStatus(
@@ -68,14 +66,14 @@ def transition_status(supervisor: Supervisor, layout: Layout) -> TransitionStatu
 
 async def invalidations(cluster: Cluster, name: str) -> Invalidations:
     cluster.layout.membership.find(name)
-    arrears = cluster.arrears
-    complete = not arrears.has_fallen_off(arrears.accounts[name])
+    accounts = cluster.accounts
+    complete = not accounts.is_beyond_replay(accounts.by_name[name])
     entries = [
         # Only the first line is shown, since a purge's fields may carry credentials.
         MissedEntry(number=entry.seq, summary=as_text(entry.payload.partition(b"\r\n")[0]))
-        for entry in await arrears.peek(name, 100)
+        for entry in await accounts.peek(name, 100)
     ]
-    pending = await arrears.pending(name)
+    pending = await accounts.pending(name)
     return Invalidations(node=name, pending=pending, complete=complete, entries=entries)
 
 

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -22,6 +23,15 @@ RampSeconds = Annotated[
     float | None, typer.Option("--ramp", metavar="SECONDS", help="Move the keys gradually.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would move; change nothing.")]
+
+
+class Keys(StrEnum):
+    KEEP = "keep"
+    WIPE = "wipe"
+
+
+_KEYS_HELP = "What becomes of keys that the proxy did not put on the store."
+Wait = Annotated[bool, typer.Option(help="Show progress until the node has gone.")]
 
 
 @dataclass
@@ -57,8 +67,11 @@ class Api:
         else:
             for_people(answer)
 
-    def change(self, method: str, path: str, dry_run: bool, body: Any = None) -> Any:
-        answer = self.call(method, path + ("?dry_run=true" if dry_run else ""), body)
+    def change(
+        self, method: str, path: str, dry_run: bool, body: Any = None, force: bool = False
+    ) -> Any:
+        flags = [f"{name}=true" for name, on in (("dry_run", dry_run), ("force", force)) if on]
+        answer = self.call(method, f"{path}?{'&'.join(flags)}".removesuffix("?"), body)
         self.show(answer, lambda change: tables.show_change(change, dry_run))
         return answer
 
@@ -94,17 +107,28 @@ def add(
     name: Annotated[str | None, typer.Option(help="Its name, if not host:port.")] = None,
     weight: Annotated[float, typer.Option(help="Its share of the keys, relative to 1.")] = 1,
     ramp: RampSeconds = None,
+    keys: Annotated[Keys | None, typer.Option(help=_KEYS_HELP, case_sensitive=False)] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Add a node."""
     from config.node import parse_node
 
     body = {"name": name, "weight": weight, "ramp_seconds": ramp} | parse_node(node)
+    body |= {"keys": keys} if keys else {}
     answer = api.change("POST", "/nodes", dry_run, body)
     if not api.as_json:
         tables.show_warmth(answer, "The node starts")
-        if answer["transition"] and answer["transition"]["keys_found"] is not None:
-            typer.echo("Any keys that it already holds under store.key_prefix are deleted first.")
+
+
+@client_command
+def admit(
+    api: Api,
+    name: Name,
+    keys: Annotated[Keys, typer.Option(help=_KEYS_HELP, case_sensitive=False)],
+    dry_run: DryRun = False,
+) -> None:
+    """Let in a store that was kept out because it holds keys."""
+    api.change("PATCH", f"/nodes/{_escape(name)}", dry_run, {"keys": keys})
 
 
 @client_command
@@ -112,7 +136,7 @@ def drain(
     api: Api,
     name: Name,
     ramp: RampSeconds = None,
-    wait: Annotated[bool, typer.Option(help="Show progress until the node has gone.")] = True,
+    wait: Wait = True,
     cancel: Annotated[bool, typer.Option("--cancel", help="Give the node its keys back.")] = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -129,9 +153,17 @@ def drain(
 
 
 @client_command
-def remove(api: Api, name: Name, dry_run: DryRun = False) -> None:
-    """Remove a node at once."""
-    api.change("DELETE", f"/nodes/{_escape(name)}", dry_run)
+def remove(
+    api: Api,
+    name: Name,
+    force: Annotated[bool, typer.Option("--force", help="Drop a store with its keys.")] = False,
+    wait: Wait = True,
+    dry_run: DryRun = False,
+) -> None:
+    """Remove a node. A store that answers is drained first."""
+    answer = api.change("DELETE", f"/nodes/{_escape(name)}", dry_run, force=force)
+    if wait and not dry_run and any(node["name"] == name for node in answer["nodes"]):
+        follow_drain(name, lambda: api.call("GET", "/nodes"))
 
 
 @client_command

@@ -42,7 +42,11 @@ def remainder(transition: Any) -> str:
 def show_change(answer: Any, dry_run: bool) -> None:
     show_nodes(answer | {"transition": None})
     if dry_run:
-        typer.echo(f"\nDry run: {answer['moved']:.1%} of keys would move. Nothing has changed.")
+        doomed = answer.get("keys_to_delete")
+        loss = "" if doomed is None else f", and {doomed:,} would be deleted"
+        typer.echo(
+            f"\nDry run: {answer['moved']:.1%} of keys would move{loss}. Nothing has changed."
+        )
     else:
         typer.echo(f"\nVersion {answer['version']}: {answer['moved']:.1%} of keys move.")
 

@@ -1,10 +1,11 @@
 """The one way in which membership changes: edit, build, commit, and then tell the workers."""
 
 import asyncio
+import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +16,7 @@ from proxy.control.layout import Layout
 from proxy.control.membership import Membership, as_spec, describe_change
 from proxy.control.state.document import Event, State
 from proxy.control.state.stores import LocalStore
+from proxy.control.stores.planner import plan_stores
 from proxy.control.transitions import plan
 
 log = logging.getLogger(__name__)
@@ -66,23 +68,29 @@ class Changes:
         if not self._store.takes_config:
             return False
 
-        def edit(state: State, only_removals: bool = False) -> State:
+        async def edit(state: State, only_the_dead: bool = False) -> State:
             if nodes is None or not self._store.takes_config:
                 return state
-            names = {node.name for node in nodes}
-            wanted = [n for n in state.configured if n.name in names] if only_removals else nodes
+            wanted = nodes
+            if only_the_dead:
+                dead = self.cluster.unusable - {node.name for node in nodes}
+                wanted = [node for node in state.configured if node.name not in dead]
             membership = state.membership.reconfigure(state.configured, wanted)
-            return state.but(membership=self._plan(state, membership, None), configured=wanted)
+            return state.but(membership=await self._plan(state, membership), configured=wanted)
 
         was_waiting, self._config_waits = self._config_waits, False
         try:
             await self._transact(edit, "config", dry_run=False)
-        except Busy:
+        except Busy as busy:
             self._config_waits = True
             if not was_waiting:
-                log.warning("edits of `nodes` will be applied when the transition has ended")
-            # It may be waiting for a dead node that these edits remove.
-            await self._transact(partial(edit, only_removals=True), "config", dry_run=False)
+                when = (
+                    "the transition has ended" if self.state.membership.transition else "they can"
+                )
+                log.warning("edits of `nodes` will be applied when %s: %s", when, busy)
+            # The transition may be waiting for a dead node that these edits remove.
+            with contextlib.suppress(Busy):
+                await self._transact(partial(edit, only_the_dead=True), "config", dry_run=False)
         return True
 
     async def make(
@@ -93,21 +101,32 @@ class Changes:
         versions: Container[int] | None = None,
         dry_run: bool = False,
         ramp_seconds: float | None = None,
+        force: bool = False,
     ) -> Outcome:
         """Make a change, if the version is among `versions`, and wait until every worker has it."""
 
-        def checked_edit(state: State) -> State:
+        async def checked_edit(state: State) -> State:
             version = state.membership.version
             if versions is not None and version not in versions:
                 raise StaleVersion(
                     f"the version is now {version}; read the nodes again", "If-Match"
                 )
-            membership = self._plan(state, edit(state.membership), ramp_seconds)
+            membership = await self._plan(state, edit(state.membership), ramp_seconds, force)
             if source == "dns":  # so that a configured list that takes over replaces these nodes
-                state = state.but(configured=[as_spec(node) for node in membership.nodes])
+                state = state.but(
+                    configured=[as_spec(node) for node in membership.nodes if not node.draining]
+                )
             return state.but(membership=membership)
 
         return await self._transact(checked_edit, source, dry_run)
+
+    async def replace(self, old: Membership, new: Membership, source: str) -> None:
+        """Commit a membership that needs no planning, unless `old` is no longer the latest."""
+
+        async def edit(state: State) -> State:
+            return state.but(membership=new) if state.membership == old else state
+
+        await self._transact(edit, source, dry_run=False)
 
     async def end_transitions(self) -> None:
         """Run for ever, ending each transition when its time is up, and doing what waited."""
@@ -122,17 +141,25 @@ class Changes:
             try:
                 if end_if_due(membership) is not membership:
                     await self.make(end_if_due, source="timer")
-                elif self._config_waits and membership.transition is None:
+                elif self._config_waits:
                     await self.configure(self._configured)
+                    await asyncio.sleep(0.3)
             except Refusal as refusal:
                 log.error("a change that was due has failed: %s", refusal)
                 await asyncio.sleep(5)
 
-    def _plan(self, state: State, new: Membership, ramp_seconds: float | None) -> Membership:
-        return plan(state.membership, new, self.cluster.settings, ramp_seconds, time.time())
+    async def _plan(
+        self, state: State, new: Membership, ramp_seconds: float | None = None, force: bool = False
+    ) -> Membership:
+        old, cluster = state.membership, self.cluster
+        if cluster.stores is None:
+            return plan(old, new, cluster.settings, ramp_seconds, time.time())
+        if ramp_seconds:
+            raise Invalid("a store's keys move at store.move_rate, with no ramp", "ramp_seconds")
+        return await plan_stores(cluster, old, new, force)
 
     async def _transact(
-        self, edit: Callable[[State], State], source: str, dry_run: bool
+        self, edit: Callable[[State], Awaitable[State]], source: str, dry_run: bool
     ) -> Outcome:
         if self._waiting >= MAX_WAITING:
             raise Unavailable(f"{MAX_WAITING} changes are already waiting; try again later")
@@ -164,11 +191,11 @@ class Changes:
                 peers.tell(trouble=None)
 
     async def _attempt(
-        self, edit: Callable[[State], State], source: str, dry_run: bool
+        self, edit: Callable[[State], Awaitable[State]], source: str, dry_run: bool
     ) -> Outcome | None:
         """Return None if another instance has made a change meanwhile."""
         await self._catch_up(await self._store.latest())
-        state, layout, moved = edit(self.state), self.cluster.layout, 0.0
+        state, layout, moved = await edit(self.state), self.cluster.layout, 0.0
         old, new = layout.membership, state.membership
         if new != old:
             new = new.but(version=old.version + 1)
@@ -195,8 +222,6 @@ class Changes:
         known, self.state = self.state.membership.version, state
         if layout is not self.cluster.layout:
             await self.cluster.adopt(layout, patience)
-            if not self.cluster.stores:
-                self._store.peers.tell(version=layout.membership.version)
             for event in state.history:
                 if event.version > known:
                     log.info(

@@ -10,7 +10,7 @@ from config.node import NodeSpec
 from config.sections import DiscoverySettings
 from proxy.control.changes import Changes
 from proxy.control.errors import Busy, Refusal
-from proxy.control.membership import Membership
+from proxy.control.membership import Member, Membership
 from proxy.control.resolver import LookupFailed, Resolver
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ class Discovery:
         self._resolver = resolver
         self._changes = changes
         self._missing_since: dict[str, float] = {}
+        self._down_since: dict[str, float] = {}
         self._trouble = ""
 
     async def run(self) -> None:
@@ -63,28 +64,37 @@ class Discovery:
         }
         cluster.set_vanished(set(self._missing_since))
 
+        # A store that is being drained is given up on only when it has been down for a while.
+        self._down_since = {name: self._down_since.get(name, now) for name in cluster.unusable}
+
+        def is_over(since: dict[str, float], node: Member) -> bool:
+            return node.name in since and now - since[node.name] >= self._settings.grace
+
         def follow(membership: Membership) -> Membership:
             present = membership.by_name
+            missing = [node for node in membership.nodes if node.name not in names]
             lingering = [
                 node
-                for node in membership.nodes
-                if node.name not in names
-                and str(node.target) not in addresses
-                and now - self._missing_since.get(node.name, now) < self._settings.grace
+                for node in missing
+                if not (node.draining or str(node.target) in addresses)
+                and not is_over(self._missing_since, node)
             ]
+            draining = [n for n in missing if n.draining and not is_over(self._down_since, n)]
             listed = [
                 present[node.name].but(address=node.address) if node.name in present else node
                 for node in found
             ]
-            return membership.replace([*listed, *lingering])
+            return membership.replace([*listed, *lingering], draining)
 
-        def only_removals(membership: Membership) -> Membership:
-            staying = follow(membership).by_name
-            return membership.replace([node for node in membership.nodes if node.name in staying])
+        def only_the_dead(membership: Membership) -> Membership:
+            for name in self._down_since.keys() - follow(membership).by_name.keys():
+                membership = membership.remove(name) if name in membership.by_name else membership
+            return membership
 
         if follow(cluster.layout.membership) != cluster.layout.membership:
             try:
                 await self._changes.make(follow, source="dns")
             except Busy:
-                # Additions must wait for the transition, which may be waiting for a dead node.
-                await self._changes.make(only_removals, source="dns")
+                # The transition may be waiting for a dead node.
+                await self._changes.make(only_the_dead, source="dns")
+                raise

@@ -53,6 +53,18 @@ class Health:
         for key in self._monitors.keys() - {(node.name, node.address) for node in nodes}:
             self._monitors.pop(key).task.cancel()
 
+    async def find(self, node: NodeSpec) -> Endpoint | None:
+        """Where a node that need not be a member answers, if it does."""
+        address = node.target
+        with contextlib.suppress(LookupFailed, CannotProbe):
+            for ip in (
+                [address.host] if address.is_ip else await self.resolver.addresses(address.host)
+            ):
+                endpoint = _endpoint(address, ip)
+                if await self.prober.probe(address, endpoint, False) is None:
+                    return endpoint
+        return None
+
     async def another_answers(self, suspect: "Monitor") -> bool:
         """Whether some other node that gets requests speaks when asked, right now."""
         others = [m for m in self._monitors.values() if m is not suspect and m.is_serving]
@@ -159,7 +171,7 @@ class Monitor:
         faults = []
         current = self.endpoint and self.endpoint.ip
         for ip in sorted(self._ips, key=lambda ip: ip != current)[:4]:
-            endpoint = Endpoint(ip, address.port, address.host if address.tls else None)
+            endpoint = _endpoint(address, ip)
             if fault := await self._health.prober.probe(address, endpoint, thorough):
                 faults.append(fault)
                 continue
@@ -194,3 +206,7 @@ class Monitor:
                 log.info("node %s is up", self.node.name)
             self.fault = fault
             self._health.on_change()
+
+
+def _endpoint(address: Address, ip: str) -> Endpoint:
+    return Endpoint(ip, address.port, address.host if address.tls else None)

@@ -45,6 +45,14 @@ class Layout:
     def rings(self) -> list[SharedRing]:
         return [shared for shared in (self.after, self.before, self.ramp_source) if shared]
 
+    def holder(self, key: bytes) -> str:
+        """The name of the store that had a key when the transition began; "" if none had."""
+        transition = self.membership.transition
+        if not (transition and self.before and self.before.ring.names):
+            return ""
+        name = self.before.ring.owner(key)
+        return transition.holders.get(name, name)
+
     def successor(self, membership: Membership) -> tuple["Layout", float]:
         """The layout for another membership, and the fraction of keys that it moves."""
         built = self.rings

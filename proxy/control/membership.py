@@ -1,8 +1,9 @@
 """The set of nodes, and the edits that can be made to it. No I/O."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -11,13 +12,25 @@ from config.types import Model
 from proxy.control.errors import Conflict, Invalid, NotFound
 from proxy.link.ramp import Ramp
 
+Keys = Literal["keep", "wipe"]
+
+
+def _added(default: Any) -> Any:
+    """A field that format 1 lacks. It is written only when used, so 0.1.0 can read the rest."""
+    return Field(default, exclude_if=lambda value: value == default)
+
 
 class Member(NodeSpec):
     enabled: bool = True
     draining: bool = False  # off the ring, but here until the transition ends
-    unswept: bool = (
-        False  # a store that may hold old copies, and gets no traffic until they are gone
-    )
+    unswept: bool = False  # a store that joins, and gets no traffic until it has been admitted
+    id: str | None = _added(None)
+    keys: Keys | None = _added(None)  # what is to become of any that it joins with
+
+    @property
+    def store_id(self) -> str:
+        """Names a store's contents, which keep it under any name or address."""
+        return self.id or self.name
 
 
 class Transition(Model):
@@ -30,6 +43,10 @@ class Transition(Model):
     strays: bool = False  # Keys may be on nodes that own them in neither ring.
     ramp: Ramp | None = None
     ramp_source: dict[str, float] = Field(default_factory=dict)  # where unmoved keys still go
+    # For stores:
+    holders: dict[str, str] = _added({})  # the members that have taken over from `before`'s names
+    tidying: bool = _added(False)  # First, nodes drop what they hold but do not own.
+    holds_writes: bool = _added(False)  # while it is decided whether a joiner lacks any
 
 
 class Membership(Model):
@@ -38,10 +55,26 @@ class Membership(Model):
     version: int = 0
     nodes: tuple[Member, ...] = ()  # in order of name
     transition: Transition | None = None
+    # For stores:
+    epoch: int = _added(0)  # goes up whenever a key may be on another server than before
+    is_tidy: bool = _added(False)  # Keys that the first nodes held but did not own have gone.
+    foreign_prefixes: tuple[str, ...] = _added(())  # other pools', within this one's
 
     @cached_property
     def by_name(self) -> dict[str, Member]:
         return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def by_store(self) -> dict[str, Member]:
+        return {node.store_id: node for node in self.nodes}
+
+    @cached_property
+    def joiners(self) -> list[Member]:
+        return [node for node in self.nodes if node.unswept]
+
+    @property
+    def is_preparing(self) -> bool:
+        return self.transition is not None and (self.transition.tidying or bool(self.joiners))
 
     @property
     def weights(self) -> dict[str, float]:
@@ -52,17 +85,18 @@ class Membership(Model):
             raise NotFound(f"there is no node named {name!r}")
         return self.by_name[name]
 
-    def add(self, node: NodeSpec) -> Self:
-        if node.name in self.by_name and self.by_name[node.name].draining:
-            raise Conflict(f"{node.name!r} is draining; cancel the drain, or wait for it to end")
-        return self._with_nodes([*self.nodes, as_member(node)])
+    def add(self, node: NodeSpec, keys: Keys | None = None) -> Self:
+        if (was := self.by_name.get(node.name)) and was.draining:
+            if str(was.target) != str(node.target):
+                raise Conflict(
+                    f"{node.name!r} is draining; cancel the drain, or wait for it to end"
+                )
+            return self.update(node.name, draining=False, weight=node.weight)
+        return self._with_nodes([*self.nodes, as_member(node).but(keys=keys)])
 
     def remove(self, name: str) -> Self:
         self.find(name)
-        rest = [node for node in self.nodes if node.name != name]
-        if all(node.draining for node in rest):  # Their keys have nowhere to go any more.
-            rest = [node.but(draining=False) for node in rest]
-        return self._with_nodes(rest)
+        return self._with_nodes(node for node in self.nodes if node.name != name)
 
     def update(self, name: str, **changes: Any) -> Self:
         changed = self.find(name).but(**changes)
@@ -84,21 +118,22 @@ class Membership(Model):
 
     def is_joining(self, name: str) -> bool:
         transition = self.transition
-        if transition is None:
-            return False
+        if transition is None or self.by_name[name].unswept:
+            return self.by_name[name].unswept
         ramping = transition.ramp is not None and name not in transition.ramp_source
         return ramping or name not in transition.before
 
-    def replace(self, nodes: Sequence[NodeSpec]) -> Self:
-        """A node that stays also stays disabled, if it was."""
+    def replace(self, nodes: Sequence[NodeSpec], draining: Sequence[Member] = ()) -> Self:
+        """A node that stays also stays disabled, if it was. Those in `draining` go on doing so."""
         if duplicate := find_duplicate(nodes):
             raise Invalid(duplicate, "nodes")
-        return self._with_nodes(
+        listed = [
             self.by_name[node.name].but(address=node.address, weight=node.weight, draining=False)
             if node.name in self.by_name
             else as_member(node)
             for node in nodes
-        )
+        ]
+        return self._with_nodes([*listed, *draining])
 
     def reconfigure(self, was: Sequence[NodeSpec], now: Sequence[NodeSpec]) -> Self:
         """Apply the difference between two configured lists, and leave all else as it is."""
@@ -110,17 +145,27 @@ class Membership(Model):
                 for field in ("address", "weight")
                 if name not in old or getattr(old[name], field) != getattr(node, field)
             }
+            if name not in old:
+                edits["draining"] = False
             if edits:
                 members[name] = members[name].but(**edits) if name in members else as_member(node)
-        if duplicate := find_duplicate(members.values()):
+        if duplicate := _clash(list(members.values())):
             raise Conflict(f"nodes: the edited list clashes with the stored one: {duplicate}")
         return self._with_nodes(members.values())
 
     def _with_nodes(self, nodes: Iterable[Member]) -> Self:
         members = list(nodes)
-        if duplicate := find_duplicate(members):
+        if all(node.draining for node in members):  # Their keys have nowhere to go any more.
+            members = [node.but(draining=False) for node in members]
+        if duplicate := _clash(members):
             raise Conflict(duplicate)
         return self.but(nodes=tuple(sorted(members, key=lambda node: node.name)))
+
+
+def _clash(members: list[Member]) -> str | None:
+    """A node that is draining may share its address, since that is how a store is renamed."""
+    names = Counter(node.name for node in members)
+    return find_duplicate(n for n in members if not n.draining or names[n.name] > 1)
 
 
 def as_member(node: NodeSpec) -> Member:
@@ -148,9 +193,11 @@ def describe_change(old: Membership, new: Membership) -> str:
         if was.draining != node.draining:
             parts.append(f"{'began' if node.draining else 'stopped'} draining {name}")
         if was.unswept and not node.unswept:
-            parts.append(f"swept {name}")
+            parts.append(f"admitted {name}")
+        elif node.keys and node.keys != was.keys:
+            parts.append(f"chose to {node.keys} the keys of {name}")
     if old.transition and not new.transition:
         parts.append("ended the transition")
     if len(parts) > 10:
         parts[9:] = [f"and {len(parts) - 9} more"]
-    return ", ".join(parts) or "no nodes"
+    return ", ".join(parts) or ("checked the stores" if new.nodes else "no nodes")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from config.address import Address
 from config.settings import Settings
 from proxy.control.node_http import HttpStream
-from proxy.control.store_clients import StoreClients
+from proxy.control.stores.clients import StoreClients
 from proxy.http import answers
 from proxy.http.answers import HttpError
 from proxy.http.fields import CLOSE, HEAD_END
@@ -55,8 +55,7 @@ class Prober:
         timeout = self._health.timeout
         try:
             if self._stores:  # A ping costs a store nothing, so every probe has one.
-                with contextlib.closing(await self._stores.connect(endpoint)) as store:
-                    await store.ping(timeout)
+                await self._stores.probe(endpoint)
                 return None
             stream = await self._dialer.connect(endpoint, HttpStream, timeout)
             with contextlib.closing(stream):

@@ -15,10 +15,11 @@ from proxy.control.discovery import Discovery
 from proxy.control.errors import Conflict, Refusal, StartError
 from proxy.control.invalidation.fanout import Fanout
 from proxy.control.invalidation.journal import Journal
-from proxy.control.migration import Migration
 from proxy.control.resolver import Resolver
 from proxy.control.state.database import Database
 from proxy.control.state.stores import open_store
+from proxy.control.stores.keeper import BEHIND
+from proxy.control.stores.migration import Migration
 from proxy.control.tls import Certificates
 from proxy.control.worker_config import worker_config
 from proxy.control.workers import WorkerHandle, Workers
@@ -51,14 +52,15 @@ class Supervisor:
         self._resolver = Resolver(discovery.nameservers if discovery else ())
         dialer = Dialer(settings.upstream.ca_file)
         self._journal = Journal(self._database, settings.state.journal_entries)
-        self.cluster = Cluster(settings, self.workers, dialer, self._resolver, self._journal)
+        self.cluster = Cluster(
+            settings, self.workers, dialer, self._resolver, self._journal, self._store
+        )
         self._fanout = Fanout(self.cluster)
         self._errands: set[asyncio.Task[None]] = set()
         self.changes = Changes(self.cluster, self._store)
         self._discovery = Discovery(discovery, self._resolver, self.changes) if discovery else None
-        self.migration: Migration | None = None
-        if self.cluster.stores and settings.moves_keys:
-            self.migration = Migration(self.changes, self.cluster.stores, self._store.peers)
+        stamps = self.cluster.stamps
+        self._migration = Migration(self.changes, stamps) if stamps else None
         self.stopping = False
 
     @contextlib.asynccontextmanager
@@ -69,6 +71,8 @@ class Supervisor:
             await self.changes.start(self.settings.configured_nodes)
             if self._discovery:
                 await self._discovery.refresh()
+            if self._migration:
+                await self._migration.recover()
             await self.cluster.publish()
             await self.workers.start()
             async with asyncio.TaskGroup() as group:
@@ -82,8 +86,10 @@ class Supervisor:
                 ]
                 if self._discovery:
                     jobs.append(self._discovery.run())
-                if self.migration:
-                    jobs.append(self.migration.run())
+                if self.cluster.stores:
+                    jobs.append(self.cluster.agreement.run())
+                if self._migration:
+                    jobs.append(self._migration.run())
                 tasks = [group.create_task(job) for job in jobs]
                 yield
                 for task in tasks:
@@ -94,7 +100,10 @@ class Supervisor:
             await self.workers.stop(timeout=0)
             for errand in self._errands:
                 errand.cancel()
-            self.cluster.arrears.close()
+            self.cluster.accounts.close()
+            self.cluster.sender.close_idle()
+            if self.cluster.stamps:
+                await self.cluster.stamps.leave()
             self.cluster.health.keep_only(())
             await self._journal.flush()
             await self._resolver.close()
@@ -137,6 +146,8 @@ class Supervisor:
             return "the proxy is shutting down"
         if not self.workers.any_alive:
             return "no worker is running"
+        if self.cluster.stamps and self.cluster.stamps.ahead:
+            return BEHIND
         if all(self.cluster.reason(node) for node in self.cluster.layout.membership.nodes):
             trouble = self.peers.trouble or self.peers.own.trouble
             return "no node is available" + (f"; {trouble}" if trouble else "")
@@ -146,9 +157,11 @@ class Supervisor:
         while True:
             await asyncio.sleep(COLLECT_INTERVAL)
             await self.workers.collect()
+            if self.cluster.stamps:
+                await self.cluster.stamps.remember()
 
     async def _invalidate(self, worker: WorkerHandle, message: messages.Invalidation) -> None:
-        answer = await self._fanout.invalidate(message.payload, message.node)
+        answer = await self._fanout.invalidate(message)
         worker.channel.send(messages.Verdict(message.ticket, answer))
 
     def _receive(self, worker: WorkerHandle, message: object) -> None:

@@ -1,7 +1,7 @@
-"""Deciding how a change's keys travel to their new owners. No I/O."""
+"""Deciding how a change's keys travel to their new caches. No I/O."""
 
 from config.settings import Settings
-from proxy.control.errors import Busy, Invalid
+from proxy.control.errors import Invalid
 from proxy.control.membership import Membership, Transition
 from proxy.link.ramp import Ramp
 from ring import RingError, check_weights
@@ -11,10 +11,6 @@ def plan(
     old: Membership, new: Membership, settings: Settings, ramp_seconds: float | None, now: float
 ) -> Membership:
     """`new`, which is an edit of `old`, with the transition that it needs, if any."""
-    if settings.backend != "http":
-        if ramp_seconds:
-            raise Invalid("a store's keys move at store.move_rate, with no ramp", "ramp_seconds")
-        return _plan_move(old, new, settings, now) if settings.moves_keys else new.settled()
     if new.weights == old.weights:
         return new
     current, handoff = old.transition, settings.handoff
@@ -42,35 +38,6 @@ def plan(
         ramp=ramp,
         ramp_source=ramp_source if ramp else {},
     )
-    return new.but(transition=transition)
-
-
-def _plan_move(old: Membership, new: Membership, settings: Settings, now: float) -> Membership:
-    # Only the very first nodes are taken as they are, so that a warm pool can be adopted.
-    new = new.but(
-        nodes=[
-            node if node.name in old.by_name else node.but(unswept=old.version > 0)
-            for node in new.nodes
-        ]
-    )
-    if new.weights == old.weights:
-        return new
-    if len(new.nodes) == 1:
-        return new.settled()
-    current, before, strays = old.transition, old.weights, False
-    if current is not None:
-        nobody_left = old.by_name.keys() <= new.by_name.keys()
-        only_removals = all(old.weights.get(n.name) == new.weights.get(n.name) for n in new.nodes)
-        if only_removals:
-            before, strays = current.before, settings.ring.placement == "ketama"
-        elif not (nobody_left and new.weights == current.before):  # which sends the keys back
-            raise Busy(
-                "keys are still moving after the last change; try again when they have moved"
-            )
-        strays = strays or current.strays
-    if not (_has_keys_to_give(before, new, settings) or (strays and new.weights)):
-        return new.settled()
-    transition = Transition(before=before, started=now, ends=None, handoff=True, strays=strays)
     return new.but(transition=transition)
 
 

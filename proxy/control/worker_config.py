@@ -9,7 +9,6 @@ from proxy.http.forwarding import Forwarding
 from proxy.link.certificate import Certificate
 from proxy.link.dialing import Login
 from proxy.link.messages import WorkerConfig
-from proxy.stores.redis import RUN_KEY
 
 
 def certificate_of(tls: TlsSettings | None) -> Certificate | None:
@@ -19,9 +18,8 @@ def certificate_of(tls: TlsSettings | None) -> Certificate | None:
 def login_of(settings: Settings) -> Login:
     store = settings.store
     password = store.password.get_secret_value() if store.password else ""
-    watchful = settings.moves_keys and not store.trust_snapshots
-    run_key = store.key_prefix.encode() + RUN_KEY if watchful else b""
-    return Login(store.username or "", password, store.database, run_key)
+    prefix = store.key_prefix.encode() if settings.moves_keys else b""
+    return Login(store.username or "", password, store.database, prefix)
 
 
 def worker_config(settings: Settings, file_limit: int) -> WorkerConfig:

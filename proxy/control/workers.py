@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import socket
 import sys
@@ -37,7 +38,7 @@ class WorkerHandle:
         self.process = process
         self.channel = channel
         self.inflight: dict[str, int] = {}
-        self.oldest_version = 0
+        self.oldest_epoch = -1
         self._inbox = inbox
         self._replies: deque[asyncio.Future[None]] = deque()
         self._tables: set[str] = set()
@@ -99,7 +100,7 @@ class WorkerHandle:
                     continue
                 if message.report:
                     self.inflight = message.report.inflight
-                    self.oldest_version = message.report.oldest_version
+                    self.oldest_epoch = message.report.oldest_epoch
                     self._inbox(self, message.report)
                 self._replies.popleft().set_result(None)
         finally:
@@ -117,6 +118,7 @@ class Workers:
     def __init__(
         self, config: WorkerConfig, listeners: Sequence[Sequence[socket.socket]], inbox: Inbox
     ) -> None:
+        self.lease: Callable[[], float] = lambda: math.inf  # as in a Snapshot
         self._config = config
         self._listeners = listeners
         self._inbox = inbox
@@ -132,10 +134,9 @@ class Workers:
     def inflight(self) -> Counter[str]:
         return sum((Counter(worker.inflight) for worker in self._live), Counter())
 
-    @property
-    def oldest_version(self) -> int:
-        """As of the last `collect`, no unfinished write was routed by an older membership."""
-        return min((worker.oldest_version for worker in self._live), default=0)
+    def oldest_epoch(self, default: int) -> int:
+        """As of the last `collect`, no unfinished write was routed by an older one."""
+        return min((worker.oldest_epoch for worker in self._live), default=default)
 
     async def start(self) -> None:
         """Call after the first `publish`."""
@@ -157,7 +158,7 @@ class Workers:
 
     async def collect(self) -> None:
         """Bring the totals up to date. This is also how a worker that hangs is found."""
-        await self.ask_all(Collect(), timeout=5)
+        await self.ask_all(Collect(self.lease()), timeout=5)
 
     async def stop(self, timeout: float) -> None:
         """Stop accepting, and give the requests in flight some time."""

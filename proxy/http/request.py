@@ -15,10 +15,14 @@ _IDEMPOTENT = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE
 _HOST = re.compile(rb"(?:\[[0-9A-Za-z:.%]+\]|[\w.~!$&'()*+,;=%-]+)(?::[0-9]*)?")
 _ABSOLUTE_FORM = re.compile(rb"(?i:https?)://([^/?#]*)(.*)")
 _SLASH = ord("/")
+_FOR_STORES = (b"if-match", b"if-none-match", b"content-range", b"memcached-flags")
 
 _scan = f.scanner(
     values=[*f.HOP_BY_HOP, b"transfer-encoding", b"expect"],
-    names=[b"host", b"content-length", b"via", b"max-forwards", *f.OUR_OWN, rb"x-forwarded-[^:]*"],
+    names=[
+        *(b"host", b"content-length", b"via", b"max-forwards", rb"x-forwarded-[^:]*"),
+        *(*f.OUR_OWN, *_FOR_STORES),
+    ],
 ).findall
 
 
@@ -37,6 +41,7 @@ class RequestRules:
     websocket: bool
     may_end_here: bool  # the proxy may have to answer it itself
     counts_hops: bool
+    instructs_store: bool  # it has a field that changes what a store is asked
     forwarded_names: frozenset[bytes]
     remover: f.Remover | None
     is_small: bool  # so an idle connection may keep hold of it
@@ -148,6 +153,7 @@ def _rules(method: bytes, version: bytes, *found: bytes) -> RequestRules:
         and b"websocket" in f.tokens(fields.get(b"upgrade", ())),
         may_end_here=b"via" in fields or method in (b"OPTIONS", b"TRACE"),
         counts_hops=b"max-forwards" in fields and method in (b"OPTIONS", b"TRACE"),
+        instructs_store=not fields.keys().isdisjoint(_FOR_STORES),
         forwarded_names=frozenset(n for n in fields if n.startswith(b"x-forwarded-")) - unwanted,
         is_small=sum(map(len, found)) < 500,
         remover=f.Remover(unwanted, found) if unwanted else None,

@@ -24,16 +24,17 @@ class Endpoint:
     ip: str
     port: int
     tls_name: str | None = None  # what its certificate must say, if it speaks TLS
+    run: str = ""  # for a store: the run of the server whose contents have been checked
 
 
 @dataclass(frozen=True)
 class Login:
-    """For Redis."""
+    """How to begin with a store. The first three are for Redis."""
 
     username: str = ""
     password: str = field(default="", repr=False)
     database: int = 0
-    run_key: bytes = b""  # where the server's run is noted, if restarts are looked for
+    stamped_prefix: bytes = b""  # the prefix of the keys, if the store has a stamp under it
 
 
 class Dialer:

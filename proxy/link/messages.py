@@ -3,7 +3,7 @@
 A worker answers each Command with one Reply, in order. It sends the other messages unasked.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
@@ -53,13 +53,15 @@ class Standing(Enum):
     USABLE = auto()
     OUT = auto()
     FROZEN = auto()  # out, and the requests that it has already got will not be answered
-    UNSWEPT = auto()  # out; a store that is joining, whose keys stay where they are for now
+    DUE = auto()  # out; a store that should be back in a moment, so its requests wait
 
 
 @dataclass(frozen=True)
 class NodeView:
     endpoint: Endpoint | None
     standing: Standing
+    id: str = ""  # of a store's contents, which keep it under any name
+    unadmitted: bool = False  # a store that is joining, and holds none of the pool's keys yet
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,20 @@ class RingView:
 
 
 @dataclass(frozen=True)
+class StoreView:
+    """Where a pool of stores has its keys, beyond what its rings say, and when they may be used."""
+
+    epoch: int = 0
+    holders: dict[str, str] = field(default_factory=dict)  # as in a Transition
+    preparing: bool = False  # Keys stay with their previous owners for now.
+    tidying: bool = False  # Nodes may hold old copies of the keys that they are about to gain.
+    strays: bool = False  # Any store may hold any key.
+    foreign_prefixes: tuple[bytes, ...] = ()  # other pools', within ours
+    holds_writes: bool = False
+    is_behind: bool = False  # The stores follow a newer ring.
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """Command: route new requests by this."""
 
@@ -80,9 +96,8 @@ class Snapshot:
     before: RingView | None = None  # the ring that keys are being handed over from
     ramp: Ramp | None = None
     ramp_source: RingView | None = None  # the ring for the keys that the ramp has yet to move
-    strays: bool = False  # Any store may hold a copy of any key.
-    version: int = 0
-    paused: bool = False  # Requests to stores wait for the next snapshot.
+    stores: StoreView = StoreView()
+    lease: float = float("inf")  # Stores may be used until then, by `perf_counter`.
 
     @property
     def rings(self) -> list[RingView]:
@@ -92,6 +107,8 @@ class Snapshot:
 @dataclass(frozen=True)
 class Collect:
     """Command: hand over the counts since the last time, in a Report."""
+
+    lease: float  # as in a Snapshot
 
 
 @dataclass(frozen=True)
@@ -117,7 +134,10 @@ class Report:
     inflight: dict[str, int]
     proxy: ProxyCounters
     samples: list[KeySample]
-    oldest_version: int  # No unfinished write was routed by an older one.
+    oldest_epoch: int  # No unfinished write was routed by an older one.
+    written_epoch: int  # No write has been routed by a newer one.
+    write_counts: dict[tuple[str, str], int]  # the highest, by a store's id and run
+    uncounted: set[tuple[str, str]]  # the stores that have been written while they had no count
 
 
 @dataclass(frozen=True)
@@ -128,6 +148,7 @@ class Reply:
 class Symptom(Enum):
     CONNECT_FAILED = auto()
     SILENT = auto()
+    NO_COUNT = auto()  # A store has lost its count of writes.
 
 
 @dataclass(frozen=True)
@@ -145,11 +166,12 @@ class AccessLines:
 
 @dataclass(frozen=True)
 class Invalidation:
-    """A purge for every node, or a key for one to delete. Its Verdict gets no Reply."""
+    """A purge for every node, or a key for one store to delete. Its Verdict gets no Reply."""
 
     ticket: int
     payload: bytes
-    node: str | None
+    store: str | None  # its id
+    is_optional: bool = False  # The client will be told that its write has failed.
 
 
 @dataclass(frozen=True)

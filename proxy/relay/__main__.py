@@ -57,6 +57,8 @@ class WorkerProcess:
                 self._worker.sweep(perf_counter())
                 self._send_access_log()
             obeying.cancel()
+        # The supervisor must know of the last writes, for stores that return later.
+        self._channel.send(self._worker.report())
 
     async def _obey(self) -> None:
         while command := await self._channel.receive():
@@ -69,6 +71,7 @@ class WorkerProcess:
                     self._worker.on_verdict(command)
                     continue
                 case messages.Collect():
+                    self._worker.gate.renew(command.lease)
                     reply = Reply(self._worker.report())
                 case messages.ReloadCertificate() if self._tls:
                     try:

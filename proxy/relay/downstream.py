@@ -258,7 +258,7 @@ class Downstream(Connection):
         elif (self.blocked or state is CLOSING) and (
             unsent := self.transport.get_write_buffer_size()
         ):
-            self.worker.reserve(unsent)
+            self.worker.hold(unsent)
             if unsent != self._unsent:
                 self._unsent = unsent
                 self.since = self._closed_at = now

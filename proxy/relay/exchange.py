@@ -150,7 +150,7 @@ class WholeBodyExchange(Exchange):
                 self.on_whole_body(bytes(self._body))
 
     def check_deadlines(self, now: float) -> None:
-        self.downstream.worker.reserve(self.request_bytes)
+        self.downstream.worker.hold(self.request_bytes)
         super().check_deadlines(now)
 
     def _refuse_size(self) -> None:

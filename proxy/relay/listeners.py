@@ -6,7 +6,8 @@ from proxy.relay.downstream import Exchanges
 from proxy.relay.forward import Forward
 from proxy.relay.handoff import Handoff
 from proxy.relay.purge import Purge
-from proxy.relay.store import Read, Write
+from proxy.relay.store_read import Read
+from proxy.relay.store_write import Write
 
 HTTP: Exchanges = defaultdict(lambda: Forward, {b"PURGE": Purge, b"BAN": Purge})
 STORE: Exchanges = defaultdict(lambda: Write, {b"GET": Read, b"HEAD": Read})

@@ -19,8 +19,8 @@ class Node:
     """Its connections are in `pool` or in `store`, as the backend is HTTP or not."""
 
     __slots__ = (
-        *("name", "field", "pool", "store", "usable", "is_frozen", "unswept", "counters"),
-        *("inflight", "total", "silent_since"),
+        *("name", "field", "pool", "store", "usable", "is_frozen", "is_due", "counters"),
+        *("inflight", "total", "silent_since", "id", "unadmitted"),
     )
 
     pool: Pool
@@ -33,12 +33,14 @@ class Node:
         self.inflight = 0
         self.total = total
         self.silent_since = 0.0  # when a sweep first found it owing an answer; 0 once it speaks
+        self.id = ""  # this and the next as in a NodeView
+        self.unadmitted = False
         self.set_standing(Standing.OUT)
 
     def set_standing(self, standing: Standing) -> None:
         self.usable = standing is Standing.USABLE
         self.is_frozen = standing is Standing.FROZEN
-        self.unswept = standing is Standing.UNSWEPT
+        self.is_due = standing is Standing.DUE
 
     def has_been_silent(self, now: float, seconds: float) -> bool:
         """Whether it has had requests but said nothing for so long. Call at every sweep."""

@@ -26,7 +26,7 @@ class Router:
         self.ring = ring = rings[snapshot.ring.fingerprint]
         self.before = rings[snapshot.before.fingerprint] if snapshot.before else None
         self.nodes = nodes
-        self.strays = snapshot.strays
+        self.stores = snapshot.stores
         self._config = config
         self._total = total
         self._ramp = snapshot.ramp
@@ -66,6 +66,23 @@ class Router:
         if self.before is None or (name := self.before.owner(key)) == self.ring.owner(key):
             return None
         return self.nodes.get(name)
+
+    def holders(self, key: bytes) -> tuple[Node | None, list[Node]]:
+        """During a transition of stores: the node that takes a key's writes, if there is one
+        yet, and the others that may hold the key."""
+        assert self.before is not None
+        view, owner, holder = self.stores, self.nodes[self.ring.owner(key)], None
+        if self.before.names:
+            name = self.before.owner(key)
+            holder = self.nodes.get(view.holders.get(name, name))
+        if holder is not None and holder.unadmitted:
+            holder = None
+        if view.tidying:
+            return holder, []
+        primary = holder if view.preparing and holder is not None else owner
+        rest = [holder, *(self.nodes.values() if view.strays else [owner])]
+        others = [node for node in rest if node and node is not primary and not node.unadmitted]
+        return primary, list(dict.fromkeys(others))
 
     def _stand_in(
         self, key: bytes, absent: Node, passed_over: tuple[Node, ...], reason: str

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from proxy.http import answers
 from proxy.http.answers import HttpError
-from proxy.link.dialing import Endpoint
-from proxy.link.messages import Symptom
+from proxy.link.messages import NodeView, Symptom
 from proxy.stores import PROTOCOLS
 from proxy.stores.base import Callback, Failure, StoreConnection
 
@@ -20,29 +19,44 @@ MAX_UNSENT = 64 << 20
 
 
 class StorePool:
-    def __init__(self, worker: Worker, name: str, endpoint: Endpoint | None) -> None:
-        self.endpoint = endpoint
+    def __init__(self, worker: Worker, name: str, view: NodeView) -> None:
+        self.endpoint = view.endpoint
+        self._counted_as = (view.id, view.endpoint.run if view.endpoint else "")
         self._worker = worker
         self._name = name
         self._connection: StoreConnection | None = None
-        self._dialing: asyncio.Task[None] | None = None
-        self._waiting: list[tuple[bytes, Callback]] = []
+        self._dialing: asyncio.Task[Failure | None] | None = None
+        self._waiting: list[tuple[bytes, Callback, bool]] = []
         self._waiting_bytes = 0
         self._owing_since = 0.0
+        self._unsent = 0
         self._retired = False
 
-    def send(self, command: bytes, callback: Callback) -> None:
+    def send(self, command: bytes, callback: Callback, writes: bool = False) -> None:
         """Have the callback called with the reply or a Failure, now or later."""
         connection = self._connection
         if connection is None or not connection.is_open:
-            self._wait(command, callback)
-        elif len(connection.callbacks) < MAX_COMMANDS and (
-            len(command) < 1024 or connection.transport.get_write_buffer_size() < MAX_UNSENT
+            self._wait(command, callback, writes)
+        elif len(connection.callbacks) >= MAX_COMMANDS or (
+            len(command) >= 1024 and connection.transport.get_write_buffer_size() >= MAX_UNSENT
         ):
+            callback(Failure(answers.NODE_BUSY))
+        elif writes:
+            connection.send_write(command, callback)
+        else:
             connection.callbacks.append(callback)
             connection.write(command)
-        else:
-            callback(Failure(answers.NODE_BUSY))
+
+    async def connection(self) -> StoreConnection:
+        """For work of several steps. Raise HttpError if there is none to be had."""
+        if self._connection is None or not self._connection.is_open:
+            self._dialing = self._dialing or asyncio.create_task(self._dial())
+            if failure := await asyncio.shield(self._dialing):
+                raise HttpError(failure.answer)
+        assert self._connection is not None
+        if len(self._connection.callbacks) >= MAX_COMMANDS:
+            raise HttpError(answers.NODE_BUSY)
+        return self._connection
 
     def retire(self) -> None:
         self._retired = True
@@ -55,25 +69,35 @@ class StorePool:
         connection, node = self._connection, self._worker.nodes.get(self._name)
         if connection is None or not connection.is_open:
             return
+        config, unsent = self._worker.config, connection.transport.get_write_buffer_size()
+        is_taking, self._unsent = unsent < self._unsent, unsent
         if not connection.callbacks:
             self._owing_since = 0
             if self._retired:
                 connection.close()
         elif node is not None and node.is_frozen:
             connection.close(answers.FROZEN)
-        elif connection.heard or not self._owing_since:
+        elif connection.heard or is_taking or not self._owing_since:
             connection.heard, self._owing_since = False, now
-        elif now - self._owing_since > self._worker.config.read_timeout:
-            connection.close(answers.READ_TIMEOUT)
+        elif now - self._owing_since > min(config.silence_timeout, config.read_timeout):
+            connection.close(answers.STALLED)
 
-    def _wait(self, command: bytes, callback: Callback) -> None:
+    def _on_count(self, count: int) -> None:
+        gate = self._worker.gate
+        if count:
+            gate.write_counts[self._counted_as] = count
+        else:
+            gate.uncounted.add(self._counted_as)
+            self._worker.suspect(self._name, Symptom.NO_COUNT)
+
+    def _wait(self, command: bytes, callback: Callback, writes: bool) -> None:
         if len(self._waiting) >= MAX_COMMANDS or self._waiting_bytes >= MAX_UNSENT:
             return callback(Failure(answers.NODE_BUSY))
-        self._waiting.append((command, callback))
+        self._waiting.append((command, callback, writes))
         self._waiting_bytes += len(command)
         self._dialing = self._dialing or asyncio.create_task(self._dial())
 
-    async def _dial(self) -> None:
+    async def _dial(self) -> Failure | None:
         worker, failure = self._worker, None
         config = worker.config
         assert self.endpoint is not None  # A node without one is never usable.
@@ -81,14 +105,16 @@ class StorePool:
             self._connection = await PROTOCOLS[config.backend].open(
                 worker.dialer, self.endpoint, config.login, config.connect_timeout, worker.turn
             )
+            self._connection.on_count = self._on_count
         except HttpError as error:
             failure = Failure(error.answer)
             if error.answer is not answers.NO_RESOURCES:
                 worker.suspect(self._name, Symptom.CONNECT_FAILED)
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         self._dialing, self._owing_since = None, 0
-        for command, callback in waiting:
+        for command, callback, writes in waiting:
             if failure:
                 callback(failure)
             else:
-                self.send(command, callback)
+                self.send(command, callback, writes)
+        return failure

@@ -29,13 +29,14 @@ from proxy.relay.pool import Pool
 from proxy.relay.router import Router
 from proxy.relay.sampler import Sampler
 from proxy.relay.splice import Splicer
+from proxy.relay.store_gate import StoreGate
 from proxy.relay.store_pool import StorePool
 from proxy.stores import PROTOCOLS
 from proxy.stores.base import StoreConnection
 from ring import Ring
 
 MAX_AWAITING_VERDICT = 50_000
-MAX_HELD_BYTES = 1 << 30
+MAX_HELD_BYTES = 256 << 20
 
 
 class Client(Protocol):
@@ -58,15 +59,11 @@ class Worker:
         self.access_log: list[str] | None = [] if config.access_log else None
         self.idle_timeout = config.client_idle_timeout
         self.stopping = False
-        self.version = 0
         self.date = date_field()  # as of the last sweep
-        # For stores: the protocol, the exchanges that wait for the next snapshot if there is a
-        # pause, and the version that each unfinished write was routed by.
         self.protocol = PROTOCOLS.get(config.backend, StoreConnection)
-        self.paused: list[Callable[[], None]] | None = None
-        self.open_writes: dict[Exchange, int] = {}
+        self.gate = StoreGate()
         self._tell_supervisor = tell_supervisor
-        self._room = MAX_HELD_BYTES
+        self._max_held = self._room = max(MAX_HELD_BYTES, 4 * config.max_value)
         self._pools: dict[str, Pool | StorePool] = {}
         self._retired_pools: list[Pool | StorePool] = []
         self._total = Tally()
@@ -80,37 +77,39 @@ class Worker:
         for name, view in snapshot.nodes.items():
             node = previous.pop(name, None) or Node(name, self.config.node_header, self._total)
             pool = self._pools.get(name)
-            goes_out = node.usable and view.standing is not Standing.USABLE
-            if pool is None or pool.endpoint != view.endpoint or goes_out:
+            goes_out = node.usable and view.standing in (Standing.OUT, Standing.FROZEN)
+            if pool is None or pool.endpoint != view.endpoint or node.id != view.id or goes_out:
                 self._retire(name)
                 if self.config.backend == "http":
                     self._pools[name] = node.pool = Pool(self, name, view.endpoint)
                 else:
-                    self._pools[name] = node.store = StorePool(self, name, view.endpoint)
+                    self._pools[name] = node.store = StorePool(self, name, view)
+            node.id, node.unadmitted = view.id, view.unadmitted
             node.set_standing(view.standing)
             self.nodes[name] = node
         for name, node in previous.items():
             node.set_standing(Standing.OUT)
             self._retire(name)
         self.router = Router(snapshot, rings, self.nodes, self.config, self._total)
-        self.version = snapshot.version
-
-        waiting = self.paused or []
-        self.paused = [] if snapshot.paused else None
-        for resume in waiting:
-            resume()
+        self.gate.apply(snapshot.stores, snapshot.lease)
 
     def reserve(self, size: int) -> bool:
         """Count bytes that are held whole for a client, and say if there is room for them.
 
         The count starts over at each sweep, when those who still hold some say so again.
         """
+        if size > self._room:
+            return False
         self._room -= size
-        return self._room > 0
+        return True
+
+    def hold(self, size: int) -> None:
+        """As `reserve`, for bytes that are held already."""
+        self._room -= size
 
     @property
     def has_stopped(self) -> bool:
-        return self.stopping and not (self.clients or self.arrivals or self.open_writes)
+        return self.stopping and not (self.clients or self.arrivals or self.gate.open_writes)
 
     def stop(self) -> None:
         """Close each connection after its next response, or after a moment's idleness."""
@@ -124,7 +123,7 @@ class Worker:
         """Enforce every deadline."""
         self.date = date_field()
         self._suspected.clear()
-        self._room = MAX_HELD_BYTES
+        self._room = self._max_held
         for client in list(self.clients):
             client.check_deadlines(now)
         for node in self.nodes.values():
@@ -134,6 +133,7 @@ class Worker:
         for pool in [*self._pools.values(), *self._retired_pools]:
             pool.check_deadlines(now)
         self._retired_pools = [pool for pool in self._retired_pools if not pool.is_unused]
+        self.gate.resume()
 
     def suspect(self, node: str, symptom: Symptom) -> None:
         """Ask the supervisor to probe a node; once a sweep at most."""
@@ -142,13 +142,19 @@ class Worker:
             self._suspected.add(suspicion)
             self._tell_supervisor(suspicion)
 
-    def invalidate(self, payload: bytes, node: str | None, then: Callable[[Answer], None]) -> None:
-        """Have the supervisor journal an invalidation, for one node or for all, and act on it."""
+    def invalidate(
+        self,
+        payload: bytes,
+        store: str | None,
+        then: Callable[[Answer], None],
+        is_optional: bool = False,
+    ) -> None:
+        """Have the supervisor see an invalidation through, for one store or for all nodes."""
         if len(self._awaiting_verdict) >= MAX_AWAITING_VERDICT:
             return then(answers.TOO_MANY_INVALIDATIONS)
         ticket = next(self._tickets)
         self._awaiting_verdict[ticket] = then
-        self._tell_supervisor(Invalidation(ticket, payload, node))
+        self._tell_supervisor(Invalidation(ticket, payload, store, is_optional))
 
     def on_verdict(self, verdict: Verdict) -> None:
         self._awaiting_verdict.pop(verdict.ticket)(verdict.answer)
@@ -161,8 +167,7 @@ class Worker:
                 counted[name], node.counters = node.counters, NodeCounters()
         inflight = {name: node.inflight for name, node in self.nodes.items() if node.inflight}
         own, self.counters = self.counters, ProxyCounters()
-        oldest = min(self.open_writes.values(), default=self.version)
-        return Report(counted, inflight, own, self.sampler.hand_over(), oldest)
+        return Report(counted, inflight, own, self.sampler.hand_over(), *self.gate.hand_over())
 
     def log_exchange(self, exchange: Exchange, now: float, error: str) -> None:
         if self.access_log is not None:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from proxy.http import answers
@@ -11,10 +12,15 @@ from proxy.http.answers import Answer, HttpError
 from proxy.link.connection import Connection, Turn
 from proxy.link.dialing import Dialer, Endpoint, Login
 
-# How long the supervisor waits for the replies to a batch of commands.
+# How long to wait for the replies to a batch of commands.
 BATCH_TIMEOUT = 10
-# A claim that its mover has abandoned goes away by itself.
-CLAIM_SECONDS = 30
+
+# The proxy's own keys follow the prefix with this, which no client's key may contain.
+RESERVED = b"\x00ringproxy-"
+STAMP = RESERVED + b"stamp"
+COUNT = RESERVED + b"count"
+# The token of a key that has neither a value nor a placeholder.
+ABSENT = b""
 
 
 @dataclass(frozen=True)
@@ -23,12 +29,12 @@ class Failure:
 
     answer: Answer
     lost: bool = False
+    refused: bool = False  # The store has answered, and has not carried the command out.
 
     @classmethod
     def of_store(cls, message: str, status: int = 502) -> Self:
-        return cls(
-            answers.failure(status, "http_protocol_error", f"the node says: {message[:200]}")
-        )
+        cause = f"the node says: {message[:200]}"
+        return cls(answers.failure(status, "http_protocol_error", cause), refused=True)
 
 
 @dataclass(frozen=True)
@@ -36,22 +42,43 @@ class Item:
     """A stored value with all that a move must keep. `seconds` is None if it never expires."""
 
     value: bytes
-    seconds: float | None
+    seconds: float | None = None
     flags: int = 0
 
 
-# Takes a reply: for `get_command`, bytes are a hit, and all else but a Failure is a miss.
+# Takes a reply. For `get_command`, bytes are a hit; `item_in` reads all else but a Failure.
 Callback = Callable[[Any], None]
+# A key, the token that it must still have, and its new item or None to delete it.
+Swap = tuple[bytes, bytes, Item | None]
+
+
+def unfit(cause: str) -> HttpError:
+    return HttpError(answers.failure(503, "destination_unavailable", cause))
 
 
 class StoreConnection(Connection):
-    """Replies come in the order of the commands, and each goes to its command's callback."""
+    """Replies come in the order of the commands, and each goes to its command's callback.
+
+    In a store that has a stamp, each batch of writes ends by raising the store's count, and
+    no write is answered before that has been. So contents that lack a write have a lower count.
+    """
+
+    # Whether a restart can bring back older contents.
+    has_snapshots = False
+    has_flags = False
+    # If not 0, `peek_command` gives at most so many bytes of a value, and none for a miss.
+    peek_bytes = 0
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self.callbacks: deque[Callback] = deque()
         self.heard = False  # set whenever bytes arrive
         self.is_open = True
+        self.run = ""  # differs each time that the server is started
+        self.on_count: Callable[[int], None] = lambda _: None  # takes 0 if the count is missing
+        self._count_command = b""
+        self._writers: list[Callback] = []
+        self._write_replies: list[Any] = []
 
     @classmethod
     async def open(
@@ -61,9 +88,13 @@ class StoreConnection(Connection):
         connection = await dialer.connect(endpoint, lambda: cls(turn), timeout)
         try:
             await connection.log_in(login, timeout)
+            if endpoint.run and endpoint.run != connection.run:
+                raise HttpError(answers.RESTARTED)
         except BaseException:
             connection.close()
             raise
+        if login.stamped_prefix:
+            connection._count_command = cls.count_command(login.stamped_prefix + COUNT)
         return connection
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -75,8 +106,35 @@ class StoreConnection(Connection):
         self.callbacks.append(callback)
         self.write(command)
 
+    def send_write(self, command: bytes, callback: Callback) -> None:
+        if self._count_command:
+            self._writers.append(callback)
+            callback = self._write_replies.append
+        self.callbacks.append(callback)
+        self.write(command)
+
+    def flush(self) -> None:
+        if self._writers:
+            self._deferred += self._count_command
+            self.callbacks.append(partial(self._answer_writes, self._writers, self._write_replies))
+            self._writers, self._write_replies = [], []
+        Connection.flush(self)
+
+    def _answer_writes(self, writers: list[Callback], replies: list[Any], count: Any) -> None:
+        if type(count) is Failure and count.lost:
+            replies = [count] * len(writers)
+        else:
+            self.on_count(int(count) if type(count) in (int, bytes) else 0)
+        for callback, reply in zip(writers, replies, strict=True):
+            callback(reply)
+
     async def ask(
-        self, commands: Sequence[bytes], timeout: float = BATCH_TIMEOUT, tolerant: bool = False
+        self,
+        commands: Sequence[bytes],
+        timeout: float = BATCH_TIMEOUT,
+        *,
+        tolerant: bool = False,
+        writes: bool = False,
     ) -> list[Any]:
         """The replies. Raise HttpError for any Failure or, if `tolerant`, only for a lost one."""
         if not self.is_open:
@@ -90,8 +148,8 @@ class StoreConnection(Connection):
                 finished.set()
 
         if commands:
-            self.callbacks.extend([collect] * len(commands))
-            self.write(b"".join(commands))
+            for command in commands:
+                (self.send_write if writes else self.send)(command, collect)
             try:
                 async with asyncio.timeout(timeout):
                     await finished.wait()
@@ -106,6 +164,7 @@ class StoreConnection(Connection):
         """Drop the connection, and fail the commands that have had no reply."""
         self.is_open = False
         self.transport.abort()
+        self.flush()
         while self.callbacks:
             self.callbacks.popleft()(Failure(answer, lost=True))
 
@@ -115,11 +174,16 @@ class StoreConnection(Connection):
     def connection_lost(self, error: Exception | None) -> None:
         self.close()
 
-    async def ping(self, timeout: float) -> None:
-        await self.ask([self.ping_command()], timeout)
-
     async def delete(self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT) -> None:
-        await self.ask([self.delete_command(key) for key in keys], timeout)
+        await self.ask([self.delete_command(key) for key in keys], timeout, writes=True)
+
+    async def swap(
+        self, swaps: Sequence[Swap], timeout: float = BATCH_TIMEOUT, counted: bool = True
+    ) -> list[bool | Failure]:
+        """Change each key that still has its token. Say whether it had, or why the store won't."""
+        commands = [self.swap_command(*swap) for swap in swaps]
+        replies = await self.ask(commands, timeout, tolerant=True, writes=counted)
+        return [reply if type(reply) is Failure else self.has_swapped(reply) for reply in replies]
 
     # What each protocol supplies.
 
@@ -129,13 +193,11 @@ class StoreConnection(Connection):
         raise NotImplementedError
 
     async def log_in(self, login: Login, timeout: float) -> None:
-        """Raise HttpError if the store must not be used."""
+        """Set `run`. Raise HttpError if the store must not be used."""
+        raise NotImplementedError
 
-    async def mark_swept(self, login: Login) -> None:
-        """Note that nothing is left from before the store last started."""
-
-    @staticmethod
-    def ping_command() -> bytes:
+    async def check(self, login: Login, timeout: float) -> None:
+        """Raise HttpError unless the store answers, and allows all that will be asked of it."""
         raise NotImplementedError
 
     @staticmethod
@@ -143,31 +205,55 @@ class StoreConnection(Connection):
         raise NotImplementedError
 
     @staticmethod
-    def set_command(key: bytes, value: bytes, seconds: int | None) -> bytes:
+    def item_in(reply: Any) -> Item | None:
+        return None
+
+    @staticmethod
+    def peek_command(key: bytes) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def size_command(key: bytes) -> bytes:
+        """Only needed with `peek_bytes`. The reply is a number."""
+        raise NotImplementedError
+
+    @staticmethod
+    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
         raise NotImplementedError
 
     @staticmethod
     def delete_command(key: bytes) -> bytes:
         raise NotImplementedError
 
-    def scan(self, prefix: bytes) -> AsyncIterator[list[bytes]]:
+    @staticmethod
+    def count_command(key: bytes) -> bytes:
+        """Add 1 to the key, if it exists."""
+        raise NotImplementedError
+
+    @staticmethod
+    def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def has_swapped(reply: Any) -> bool:
+        raise NotImplementedError
+
+    def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
         """Every key with the prefix, some at a time. Nothing else may be asked meanwhile."""
         raise NotImplementedError
 
-    async def claim(self, keys: Sequence[bytes]) -> list[bytes | None]:
+    async def look(
+        self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
+    ) -> list[tuple[Item | None, bytes]]:
+        """Each key's value and flags, and a token for `swap`. This counts as a use of the key."""
+        raise NotImplementedError
+
+    async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
         """Put a placeholder, which reads as a miss, at each key that has no value.
 
-        Return a token for each placeholder, and None where there is a value.
+        Return a token for each placeholder, whoever put it there, and None where there is a value.
         """
         raise NotImplementedError
 
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
-        raise NotImplementedError
-
-    async def fill(self, claims: Sequence[tuple[bytes, bytes, Item | None]]) -> list[bool]:
-        """Replace each (key, token)'s placeholder by the item, or remove it if there is none.
-
-        Return False where the placeholder had gone. An item that the store has no room for
-        counts as placed and then evicted.
-        """
         raise NotImplementedError

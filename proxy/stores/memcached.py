@@ -1,30 +1,42 @@
-"""memcached's meta commands (1.6 and later)."""
+"""memcached's meta commands (1.6.13 and later)."""
 
 import asyncio
 import re
 import time
 from base64 import b64encode
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from proxy.http import answers
 from proxy.http.answers import HttpError
 from proxy.link.connection import Turn
-from proxy.stores.base import BATCH_TIMEOUT, CLAIM_SECONDS, Failure, Item, StoreConnection
+from proxy.link.dialing import Login
+from proxy.stores.base import ABSENT, BATCH_TIMEOUT, Failure, Item, StoreConnection, unfit
 
 MAX_LINE = 4096
 MAX_VALUE = 1 << 30
 # memcached reads a longer lifetime as a date.
 THIRTY_DAYS = 30 * 86400
+# A claim that its mover has abandoned goes away by itself.
+CLAIM_SECONDS = 30
+# Before this, meta commands took no binary keys, and answered OK rather than HD.
+OLDEST_VERSION = (1, 6, 13)
+
+# The settings that a stamped store must not have turned off.
+_NEEDED = {
+    b"cas_enabled": "memcached runs with -C, but keys cannot be moved safely without CAS",
+    b"dump_enabled": "memcached runs with -X, but keys cannot be moved unless they can be listed",
+    b"lru_crawler": "memcached runs with no_lru_crawler, but its keys cannot be listed without",
+}
 
 # Turns each byte that cannot stand in a command into 0; thrice as quick as a pattern's search.
 _UNSAFE_AS_ZERO = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
-_value_line = re.compile(rb"VA ([0-9]{1,10})((?: [^\r]*)?)\r\n").match
+_value_line = re.compile(rb"VA ([0-9]{1,10})(?: f0|((?: [^\r]*)?))\r\n").match
 _LOST_PLACE = object()
 _CODES = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
-_OUT_OF_STEP = answers.bad_response("it is not the meta protocol of memcached 1.6").answer
+_OUT_OF_STEP = answers.bad_response("it is not the meta protocol of memcached").answer
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,11 @@ class Reply:
     @property
     def is_placeholder(self) -> bool:
         return b"W" in self.flags or b"Z" in self.flags
+
+
+class _Statistic(NamedTuple):
+    name: bytes
+    value: bytes
 
 
 def _command(verb: bytes, key: bytes, rest: bytes) -> bytes:
@@ -65,6 +82,8 @@ def _read_line(line: bytes) -> Any:
         return None
     if line[:2] in _CODES and line[2:3] in b" ":
         return Reply.parse(line.split())
+    if line.startswith(b"STAT "):
+        return _Statistic(*line[5:].partition(b" ")[::2])
     if line.startswith(b"SERVER_ERROR"):
         message = line.decode(errors="replace")
         return Failure.of_store(message, 413 if "too large" in message else 502)
@@ -72,11 +91,14 @@ def _read_line(line: bytes) -> Any:
 
 
 class Memcached(StoreConnection):
+    has_flags = True
+
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self._pieces: list[bytes] = []  # of a reply that is not yet whole
         self._missing = 0  # the least number of bytes that it lacks
         self._dump: asyncio.StreamReader | None = None
+        self._statistics: dict[bytes, bytes] = {}  # of a reply that is not yet whole
 
     def data_received(self, data: bytes) -> None:
         self.heard = True
@@ -103,7 +125,12 @@ class Memcached(StoreConnection):
                     reply = Reply.parse([b"VA", *hit[2].split()], reply)
             elif (end := data.find(b"\r\n", start) + 2) > 1:
                 reply = _read_line(data[start : end - 2])
-                if reply is _LOST_PLACE:
+                if type(reply) is _Statistic and len(self._statistics) < MAX_LINE:
+                    self._statistics[reply.name], start = reply.value, end
+                    continue
+                if self._statistics and data[start:end] == b"END\r\n":
+                    reply, self._statistics = self._statistics, {}
+                elif reply is _LOST_PLACE:
                     return self.close(_OUT_OF_STEP)
             elif size - start > MAX_LINE:
                 return self.close(_OUT_OF_STEP)
@@ -128,54 +155,96 @@ class Memcached(StoreConnection):
             return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
         return None
 
-    @staticmethod
-    def ping_command() -> bytes:
-        return b"mn\r\n"
+    async def log_in(self, login: Login, timeout: float) -> None:
+        (stats,) = await self.ask([b"stats\r\n"], timeout)
+        try:
+            version = tuple(map(int, re.findall(rb"[0-9]+", stats[b"version"])[:3]))
+            self.run = f"{int(stats[b'pid'])}@{int(stats[b'time']) - int(stats[b'uptime'])}"
+        except (TypeError, KeyError, ValueError):
+            raise HttpError(_OUT_OF_STEP) from None
+        if version < OLDEST_VERSION:
+            found, needed = (".".join(map(str, v)) for v in (version, OLDEST_VERSION))
+            raise unfit(f"the node is memcached {found}, but the proxy needs {needed} or later")
+
+    async def check(self, login: Login, timeout: float) -> None:
+        settings, _ = await self.ask([b"stats settings\r\n", b"mn\r\n"], timeout)
+        for name, cause in _NEEDED.items():
+            if login.stamped_prefix and settings.get(name) == b"no":
+                raise unfit(cause)
 
     @staticmethod
     def get_command(key: bytes) -> bytes:
-        return _command(b"mg", key, b" v")
+        return _command(b"mg", key, b" v f")
 
     @staticmethod
-    def set_command(key: bytes, value: bytes, seconds: int | None) -> bytes:
-        return _store(key, value, seconds)
+    def item_in(reply: Reply | None) -> Item | None:
+        if reply is None or reply.is_placeholder:
+            return None
+        return Item(reply.value, None, int(reply.flags[b"f"]))
+
+    @staticmethod
+    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
+        return _store(key, value, seconds, b" F%d" % flags if flags else b"")
 
     @staticmethod
     def delete_command(key: bytes) -> bytes:
         return _command(b"md", key, b"")
 
-    async def scan(self, prefix: bytes) -> AsyncIterator[list[bytes]]:
+    @staticmethod
+    def count_command(key: bytes) -> bytes:
+        return _command(b"ma", key, b" v")
+
+    @staticmethod
+    def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
+        if item is None:
+            return _command(b"md", key, b" C" + token)
+        condition = b"ME" if token == ABSENT else b"C" + token
+        return _store(key, item.value, int(item.seconds or 0), b" F%d %b" % (item.flags, condition))
+
+    @staticmethod
+    def has_swapped(reply: Reply) -> bool:
+        return reply.code == b"HD"
+
+    async def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
         self._dump = dump = asyncio.StreamReader()
         dump.set_transport(self.transport)
-        # `metadump all` follows the LRU lists, and under load skips most keys.
-        self.write(b"lru_crawler metadump hash\r\n")
-        partial = b""
+        deadline = time.monotonic() + BATCH_TIMEOUT
         while True:
-            try:
-                async with asyncio.timeout(6 * BATCH_TIMEOUT):
-                    data = await dump.read(1 << 16)
-            except TimeoutError:
-                raise HttpError(answers.READ_TIMEOUT) from None
-            if not data or len(partial) > MAX_LINE:
-                raise HttpError(answers.TERMINATED)
-            *lines, partial = (partial + data).split(b"\n")
-            last = lines.pop().strip() if lines and not lines[-1].startswith(b"key=") else None
-            if last not in (None, b"END"):  # such as BUSY, while another dump is running
-                raise HttpError(Failure.of_store(last.decode(errors="replace")).answer)
-            keys = (unquote_to_bytes(line.partition(b" ")[0][4:]) for line in lines)
-            yield [key for key in keys if key.startswith(prefix)]
-            if last:
+            # `metadump all` follows the LRU lists, and under load skips most keys.
+            self.write(b"lru_crawler metadump hash\r\n")
+            partial, last = b"", b""
+            while not last:
+                *lines, partial = (partial + await _read_some(dump, partial)).split(b"\n")
+                keys = (line.partition(b" ")[0][4:] for line in lines if line[:4] == b"key=")
+                yield [key for key in map(unquote_to_bytes, keys) if key.startswith(prefix)]
+                # From 1.6.43 on, a dump begins with OK.
+                if lines and not lines[-1].startswith((b"key=", b"OK")):
+                    last = lines[-1].strip()
+            if last == b"END":
                 self._dump = None
                 return
+            # The crawler does one job at a time, and none while the hash table grows.
+            if not last.startswith((b"BUSY", b"ERROR locked")) or time.monotonic() > deadline:
+                raise HttpError(Failure.of_store(last.decode(errors="replace")).answer)
+            await asyncio.sleep(0.05)
 
-    async def claim(self, keys: Sequence[bytes]) -> list[bytes | None]:
+    async def look(
+        self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
+    ) -> list[tuple[Item | None, bytes]]:
+        replies = await self.ask([_command(b"mg", key, b" v f c") for key in keys], timeout)
+        if any(reply and reply.flags[b"c"] == b"0" for reply in replies):
+            raise unfit("memcached runs with -C, so it cannot compare values")
+        return [(self.item_in(reply), reply.flags[b"c"] if reply else ABSENT) for reply in replies]
+
+    async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
         # N makes an empty item on a miss. It is marked W for us, and Z for whoever comes later.
-        replies = await self.ask(
-            [_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
-        )
-        if None in replies:
-            raise HttpError(Failure.of_store("no memory for a placeholder").answer)
-        return [reply.flags[b"c"] if reply.is_placeholder else None for reply in replies]
+        commands = [_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
+        return [
+            (reply.flags[b"c"] if reply.is_placeholder else None)
+            if isinstance(reply, Reply)
+            else reply or Failure.of_store("out of memory")
+            for reply in await self.ask(commands, tolerant=True)
+        ]
 
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
         items: list[Item | None] = []
@@ -185,12 +254,13 @@ class Memcached(StoreConnection):
             items.append(Item(reply.value, lifetime, int(reply.flags[b"f"])) if seconds else None)
         return items
 
-    async def fill(self, claims: Sequence[tuple[bytes, bytes, Item | None]]) -> list[bool]:
-        commands = [
-            _store(key, item.value, int(item.seconds or 0), b" F%d C%b" % (item.flags, token))
-            if item
-            else _command(b"md", key, b" C" + token)
-            for key, token, item in claims
-        ]
-        replies = await self.ask(commands, tolerant=True)
-        return [isinstance(reply, Failure) or reply.code == b"HD" for reply in replies]
+
+async def _read_some(dump: asyncio.StreamReader, partial: bytes) -> bytes:
+    try:
+        async with asyncio.timeout(6 * BATCH_TIMEOUT):
+            data = await dump.read(1 << 16)
+    except TimeoutError:
+        raise HttpError(answers.READ_TIMEOUT) from None
+    if not data or len(partial) > MAX_LINE:
+        raise HttpError(answers.TERMINATED)
+    return data

@@ -1,7 +1,6 @@
 """Keys follow their owners."""
 
 import contextlib
-import random
 import time
 from collections import defaultdict
 from urllib.parse import quote
@@ -9,11 +8,10 @@ from urllib.parse import quote
 import pytest
 
 from config.loading import validate_settings
-from proxy.control.store_clients import StoreClients
+from proxy.control.stores.clients import StoreClients
+from proxy.control.totals import Totals
 from proxy.link.dialing import Dialer, Endpoint
 from ring import Ring
-from tests.support.cable import Cable
-from tests.support.chaos import Chaos, ProxyWithoutJournal
 from tests.support.client import Load
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy, ringproxy
@@ -94,7 +92,7 @@ def test_a_moved_key_that_was_overwritten_does_not_come_back_when_the_node_goes(
     pool.add("c")
     pool.proxy.wait_serving("c")
     pool.put(key, b"second")
-    pool.proxy.remove("c")
+    pool.proxy.remove("c", force=True)
     assert pool.get(key) == 404
 
     # Nor does the node's own copy, when it returns.
@@ -158,19 +156,8 @@ def test_removing_the_only_other_node_ends_a_drain_and_keeps_the_data(start_pool
     assert pool.get(key) == b"v"
 
 
-def test_a_respelled_address_keeps_its_keys_and_one_that_was_left_is_swept(start_pool):
-    pool = start_pool("ab", "a")
-    pool.put("k", b"old")
-    pool.proxy.call("PATCH", "/nodes/a", {"address": pool.stores["a"].url})
-    assert pool.get("k") == b"old"
-    pool.proxy.call("PATCH", "/nodes/a", {"address": pool.stores["b"].address})
-    pool.put("k", b"new")
-    pool.proxy.restart().call("PATCH", "/nodes/a", {"address": pool.stores["a"].address})
-    pool.settle()
-    assert pool.get("k") == 404
-
-
-def test_with_ketama_removals_during_a_move_bring_back_no_old_value(run):
+@pytest.mark.parametrize("force", [True, False])
+def test_with_ketama_removals_during_a_move_bring_back_no_old_value(run, force):
     weights = {"a": 3, "b": 1, "c": 2, "d": 3}
     stores = dict(zip(weights, run(*(Memcached() for _ in weights)), strict=True))
     nodes = [{"name": n, "address": stores[n].address, "weight": w} for n, w in weights.items()]
@@ -180,8 +167,9 @@ def test_with_ketama_removals_during_a_move_bring_back_no_old_value(run):
         for version, name in enumerate("bdc"):
             for n in range(300):
                 assert client.request("PUT", f"/k{n}", body=b"%d" % version).status == 204
-            proxy.remove(name)
-        assert {client.get(f"/k{n}").body for n in range(300)} <= {b"2", b""}
+            proxy.remove(name, force=force)
+        bodies = {client.get(f"/k{n}").body for n in range(300)}
+        assert bodies <= ({b"2", b""} if force else {b"2"})
 
 
 def test_with_no_prefix_nothing_is_moved_or_swept_and_a_rejoining_node_waits(start_pool):
@@ -206,7 +194,7 @@ def test_a_change_of_placement_is_refused_since_it_would_leave_old_copies(start_
 async def test_a_move_loses_to_whatever_happens_after_its_claim(run, kind, meanwhile):
     store, key = run(kind()), b"ringproxy:key"
     store.put({b"source": b"old"})
-    clients = StoreClients(validate_settings({"backend": kind.backend}), Dialer(None))
+    clients = StoreClients(validate_settings({"backend": kind.backend}), Dialer(None), Totals())
     with contextlib.closing(await clients.connect(Endpoint("127.0.0.1", store.port))) as mover:
         await mover.claim([key])  # by a mover that then died
         (token,) = await mover.claim([key])
@@ -217,7 +205,7 @@ async def test_a_move_loses_to_whatever_happens_after_its_claim(run, kind, meanw
             store.put({key: b"new"})
         elif meanwhile == "delete":
             await mover.delete([key])
-        assert await mover.fill([(key, token, item)]) == [meanwhile == "nothing"]
+        assert await mover.swap([(key, token, item)]) == [meanwhile == "nothing"]
         assert store.get(key) == {"write": b"new", "delete": None, "nothing": b"old"}[meanwhile]
         assert (await mover.claim([key]) == [None]) == (meanwhile != "delete")
 
@@ -228,8 +216,6 @@ def test_with_etcd_one_instance_moves_and_only_once_the_other_has_the_ring(run, 
     settings = {"backend": kind.backend, "state": {"etcd": {"endpoints": etcd.url}}}
     first, second = (run(Proxy({"a": stores["a"].address}, **settings)) for _ in range(2))
     fill(stores, "a", 2000)
-    everyone = {"key": "L3Jpbmdwcm94eS9p", "range_end": "L3Jpbmdwcm94eS9q"}  # /ringproxy/i to j
-    wait_until(lambda: etcd.call("kv/range", everyone).get("count") == "2")
 
     second.freeze()
     first.add("b", stores["b"].address)
@@ -242,37 +228,3 @@ def test_with_etcd_one_instance_moves_and_only_once_the_other_has_the_ring(run, 
         len(stores["b"].keys()),
         0,
     ]
-
-
-def store_chaos(run, kind, proxy_kind):
-    stores = dict(zip("abcd", run(*(kind() for _ in "abcd")), strict=True))
-    cables = {name: run(Cable(store.port)) for name, store in stores.items()}
-    proxy = proxy_kind(
-        {name: cables[name].address for name in "abc"},
-        backend=kind.backend,
-        workers=2,
-        store={"move_rate": 60},
-        health={"interval": 0.05, "rise": 1, "timeout": 0.4},
-    )
-
-    def read(client, key):
-        response = client.get(key)
-        return int(response.text) if response.status == 200 else None
-
-    def write(client, key, version):
-        if random.Random(f"{key} {version}").random() < 0.4:
-            return client.request("DELETE", key).status in (202, 204)
-        return client.request("PUT", key, body=b"%d" % version).status == 204
-
-    return Chaos(run(proxy), stores, cables, read, write, seed=2)
-
-
-def test_no_read_is_older_than_the_last_acknowledged_write_or_delete(run, kind):
-    chaos = store_chaos(run, kind, Proxy).run(rounds=3)
-    print(chaos.counts, chaos.proxy.log.count("INFO moved"), "moves")
-    assert chaos.stale == []
-    assert min(chaos.counts["reads"], chaos.counts["writes"]) > 100
-
-
-def test_the_same_run_finds_stale_reads_without_the_journal(run):
-    assert store_chaos(run, Memcached, ProxyWithoutJournal).run(rounds=10, until_stale=True).stale

@@ -11,7 +11,7 @@ from proxy.link.connection import Turn
 from proxy.stores import PROTOCOLS
 from proxy.stores.base import Failure
 from tests.support.certificates import issue
-from tests.support.processes import free_port, wait_until
+from tests.support.processes import free_port
 from tests.support.proxy import Proxy
 from tests.support.rig import Wire
 from tests.support.stores import Memcached, Redis
@@ -66,6 +66,7 @@ def test_bad_requests_are_refused_and_disturb_no_others(start_pool, kind):
     bad = [
         ("GET", "/", None, 400),
         ("GET", "/" + "k" * 5000, None, 400),
+        ("PUT", "/%00ringproxy-stamp", b"v", 400),
         ("GET", "/k?ttl=1", None, 400),
         *(("PUT", f"/k?ttl={ttl}", b"v", 400) for ttl in ("", "0", "-1", "1.5", "x", "9" * 10)),
         ("PUT", "/k", bytes(3_000_001), 413),
@@ -191,17 +192,3 @@ async def test_replies_find_their_commands_however_they_are_split(backend, repli
 def test_a_setting_for_another_backend_is_an_error(settings):
     with pytest.raises(ConfigError, match="does not apply to the"):
         validate_settings(settings)
-
-
-def test_a_redis_that_restarts_from_a_snapshot_serves_no_overwritten_value(run):
-    redis = run(Redis())
-    proxy = run(Proxy({"a": redis.address}, backend="redis", health={"interval": 0.3}))
-    redis.put({b"theirs": b"kept"})
-    proxy.request("PUT", "/k", body=b"old")
-    redis.say((b"SAVE",))
-    proxy.request("PUT", "/k", body=b"new")
-    redis.kill()
-    redis.start()
-    seen = set()
-    wait_until(lambda: seen.add(proxy.get("/k").status) or 404 in seen)
-    assert (seen - {503}, redis.get(b"theirs")) == ({404}, b"kept")

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 import psutil
 
@@ -10,21 +11,26 @@ from tests.support.processes import free_port
 
 
 class Cable:
-    """Unlike a killed server, one whose cable is cut keeps its contents."""
+    """Unlike a killed server, one whose cable is cut keeps its contents.
 
-    def __init__(self, port, rewrite=lambda reply: reply):
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
+    It can also pass for another release of the server: `rewrite` changes replies, and `greeting`
+    is the start of a request and what to say before the server does.
+    """
+
+    def __init__(self, port, rewrite=bytes, greeting=None, at=None):
+        self.ip, self.port = at or ("127.0.0.1", free_port())
+        self.address = f"{self.ip}:{self.port}"
         self.url = f"http://{self.address}"
         self.target = port
         self.sent = bytearray()  # the start of what went to the server
         self._rewrite = rewrite
+        self._greeting = greeting
         self._links = set()
         self._stalled = set()
         self._barred = None
 
     def start(self):
-        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self._listener = socket.create_server((self.ip, self.port))
         self._accepting = threading.Thread(target=self._accept, daemon=True)
         self._accepting.start()
         return self
@@ -82,6 +88,9 @@ class Cable:
             while data := source.recv(65536):
                 if source is link[0] and len(self.sent) < 1 << 20:
                     self.sent += data
+                if self._greeting and data.startswith(self._greeting[0]):
+                    source.sendall(self._greeting[1])
+                    time.sleep(0.02)  # so that it is read alone
                 if link not in self._stalled:
                     sink.sendall(data if source is link[0] else self._rewrite(data))
             sink.shutdown(socket.SHUT_WR)

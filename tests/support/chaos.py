@@ -1,6 +1,7 @@
-"""A randomised run of reads, updates, outages, membership changes and restarts.
+"""Two instances on one etcd, with readers and writers on both, through faults and changes.
 
-It checks one thing: no read gets a version older than one that was acknowledged before it began.
+There is one fault at a time. Each read is checked against its key's history: it must not get a
+version older than one that was acknowledged before it began, nor miss a key that should be there.
 """
 
 import contextlib
@@ -10,118 +11,323 @@ import sys
 import threading
 import time
 from collections import Counter
+from dataclasses import dataclass, field
 
+from tests.support.cable import Cable
+from tests.support.caches import Site, varnish_cache
+from tests.support.client import Client
+from tests.support.processes import free_port, wait_until
 from tests.support.proxy import Proxy
+from tests.support.servers import Etcd, on
+from tests.support.stores import Redis
 
 BROKEN = (OSError, http.client.HTTPException)
+HEALTH = {"interval": 0.1, "rise": 1, "timeout": 1}
 
 
-class ProxyWithoutJournal(Proxy):
-    """Forgets what a node has missed, as other proxies do. The run must notice."""
+class ProxyWithoutSharing(Proxy):
+    """Keeps its hints to itself. A run must notice."""
 
     def command(self):
         program = (
-            "from proxy.control.invalidation.arrears import Arrears;"
-            "Arrears._set_behind = lambda *arguments: None;"
+            "from proxy.control.invalidation.shared import SharedHints, Unavailable\n"
+            "async def fail(*arguments): raise Unavailable('')\n"
+            "SharedHints.add = fail\n"
             "from proxy.cli.entry import main; main()"
         )
         return [sys.executable, "-c", program, *super().command()[1:]]
 
 
+@dataclass
+class History:
+    """Of one key, which has one writer at a time. Versions count the attempts."""
+
+    attempted: int = 0
+    acknowledged: int = 0
+    is_stored: bool = False  # by the acknowledged attempt
+    lost: int = -1  # an acknowledged version that its server has lost
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
 class Chaos:
-    """`read(client, key)` gives a version or None. `write(client, key, version)` says if it was
-    acknowledged. `servers` and `cables` are by node name."""
+    """`run` starts servers, as the fixture of that name does. Subclasses supply the traffic."""
 
-    def __init__(self, proxy, servers, cables, read, write, seed):
-        self.proxy, self.servers, self.cables = proxy, servers, cables
-        self.read, self.write = read, write
-        self.keys = [f"/key-{n}" for n in range(60)]
-        self.acknowledged = Counter()
-        self.stale = []
-        self.counts = Counter()
-        self.seed = seed
+    def __init__(self, run, servers, seed, proxy, settings):
+        self.seed, self.chance = seed, random.Random(seed)
+        self.histories = {f"/key-{n}": History() for n in range(200)}
+        self.stale, self.lost, self.counts, self.story = [], [], Counter(), []
+        self.etcd, *self.servers = run(Etcd(), *servers)
+        self.cables = [run(Cable(server.port)) for server in self.servers]
+        self.etcd_cables = [run(Cable(self.etcd.port)) for _ in range(2)]
+        nodes = {f"n{n}": cable.address for n, cable in enumerate(self.cables[:3])}
+        self.proxies = [
+            run(proxy(nodes, state=on(cable), health=HEALTH, workers=2 - n, **settings(n)))
+            for n, cable in enumerate(self.etcd_cables)
+        ]
         self._stop = threading.Event()
+        self._names = iter(range(3, 1_000_000))
 
-    def run(self, rounds, until_stale=False):
-        chance = random.Random(self.seed)
-        jobs = [(self._reader, [n]) for n in range(2)] + [(self._writer, [n]) for n in range(2)]
-        threads = [threading.Thread(target=job, args=arguments) for job, arguments in jobs]
+    def run(self, seconds=0, longest_fault=1.2, faults=None):
+        """Every kind of fault once, and then more of them until the time is up."""
+        deadline = time.monotonic() + seconds
+        threads = [
+            threading.Thread(target=self._repeat, args=[step, proxy, f"{n} {step.__name__}"])
+            for n, proxy in enumerate(self.proxies * 2)
+            for step in (self.read, self._write_any)
+        ]
         for thread in threads:
             thread.start()
         try:
-            for _ in range(rounds):
-                events = [self._cut, self._cut, self._freeze, self._restart, *[self._change] * 4]
-                chance.shuffle(events)
-                for event in events:
-                    event(chance.choice(sorted(self.servers)), chance)
-                    time.sleep(chance.uniform(0.1, 0.5))
-                    if until_stale and self.stale:
+            while True:
+                for fault in self.chance.sample(faults or self.FAULTS, len(faults or self.FAULTS)):
+                    self._suffer(fault, longest_fault)
+                    if self.stale or self.lost or (seconds and time.monotonic() > deadline):
                         return self
+                if not seconds:
+                    return self
         finally:
             self._stop.set()
             for thread in threads:
                 thread.join()
+
+    def finish(self):
+        """Let the pool come to rest, and read every key through both instances."""
+        for proxy in self.proxies * 2:
+            proxy.settle()
+        for proxy in self.proxies:
+            with proxy.client() as client:
+                for key in self.histories:
+                    self.read(client, key)
         return self
 
-    def _repeat(self, seed, step):
-        chance = random.Random(f"{self.seed} {seed}")
-        while not self._stop.wait(0.01):
-            with contextlib.suppress(*BROKEN), self.proxy.client() as client:
-                for _ in range(30):
-                    step(client, chance)
+    def _tell(self, *words):
+        self.story.append(" ".join([f"{time.time() % 86400:.3f}", *map(str, words)]))
 
-    def _reader(self, number):
-        def step(client, chance):
-            key = chance.choice(self.keys)
-            least = self.acknowledged[key]
-            if (version := self.read(client, key)) is not None:
-                self.counts["reads"] += 1
-                if version < least:
-                    self.stale.append((key, version, least))
+    def _repeat(self, step, proxy, name):
+        chance, keys = random.Random(f"{self.seed} {name}"), list(self.histories)
+        while not self._stop.wait(0.02):
+            with contextlib.suppress(*BROKEN), Client(proxy.port, timeout=60) as client:
+                while not self._stop.wait(0.005 if step == self.read else 0.03):
+                    step(client, chance.choice(keys))
 
-        self._repeat(f"reader {number}", step)
+    def _write_any(self, client, key):
+        history = self.histories[key]
+        if history.lock.acquire(blocking=False):
+            try:
+                history.attempted += 1
+                stored = self.write(client, key, history.attempted)
+                if stored is not None:
+                    history.is_stored, history.acknowledged = stored, history.attempted
+                    self.counts["writes"] += 1
+            except BROKEN:
+                time.sleep(0.2)  # What a dying instance had sent may still be on its way.
+                raise
+            finally:
+                history.lock.release()
 
-    def _writer(self, number):
-        attempts = Counter()
+    def _suffer(self, fault, longest):
+        chance = self.chance
+        node, instance = chance.randrange(len(self.servers)), chance.randrange(2)
+        # Most are brief. The others outlast the leases.
+        seconds = chance.uniform(0.3, longest if chance.random() < 0.4 else min(longest, 1.2))
+        changes_first = chance.random() < 0.5
+        if changes_first:
+            self._change(self.proxies[chance.randrange(2)])
+            time.sleep(chance.choice([0, 0, 0.02, 0.2]))
+        self._tell(fault, f"server {self.cables[node].port} instance {instance} {seconds:.1f} s")
+        with contextlib.contextmanager(getattr(self, fault))(node, instance):
+            ends = time.monotonic() + seconds
+            if not (changes_first or fault in ("kill_etcd", "freeze_etcd")):
+                time.sleep(chance.uniform(0, seconds / 2))
+                self._change(self.proxies[1 - instance])
+            time.sleep(max(0, ends - time.monotonic()))
+        self._tell("mended")
+        self.counts["faults"] += 1
+        wait_until(self._has_recovered, timeout=60)
 
-        def step(client, chance):
-            key = chance.choice(self.keys[number::2])
-            attempts[key] += 1
-            if self.write(client, key, attempts[key]):
-                self.acknowledged[key] = attempts[key]
-                self.counts["writes"] += 1
-            time.sleep(
-                0.02
-            )  # Slowly enough that a stale copy would be seen before its next update.
+    def _has_recovered(self):
+        for proxy in self.proxies:
+            instances = proxy.call("GET", "/instances")["instances"]
+            if [(one["state"], one["trouble"]) for one in instances] != [("live", None)] * 2:
+                return False
+            if any(n["reason"] for n in proxy.nodes().values() if n["state"] != "joining"):
+                return False
+        return True
 
-        self._repeat(f"writer {number}", step)
-
-    def _cut(self, name, chance):
-        self.cables[name].close()
-        time.sleep(chance.uniform(0.2, 0.8))
-        if chance.random() < 0.2:
-            self.proxy.restart()
-        self.cables[name].start()
-
-    def _freeze(self, name, chance):
-        self.servers[name].freeze()
-        time.sleep(chance.uniform(0.2, 1.2))
-        self.servers[name].thaw()
-
-    def _restart(self, name, chance):
-        self.proxy.restart()
-
-    def _change(self, name, chance):
-        nodes, path = self.proxy.nodes(), f"/nodes/{name}"
-        if name not in nodes:
-            call = "POST", "/nodes", {"name": name, "address": self.cables[name].address}
-        elif nodes[name]["state"] == "draining":
-            call = "DELETE", f"{path}/drain"
+    def _change(self, proxy):
+        nodes = list(proxy.nodes().values())
+        staying = [node for node in nodes if node["state"] != "draining"]
+        spare = sorted({c.address for c in self.cables} - {node["address"] for node in nodes})
+        node, name = self.chance.choice(staying), f"n{next(self._names)}"
+        calls = [("PATCH", f"/nodes/{node['name']}", {"weight": self.chance.choice([0.5, 1, 2])})]
+        if spare:
+            calls += [("POST", "/nodes", {"name": name, "address": spare[0]})] * 2
+        if len(staying) > 2:
+            calls += [("POST", f"/nodes/{node['name']}/drain", None)] * 2
+        if staying == nodes:
+            renamed = [other | {"name": name} if other is node else other for other in nodes]
+            calls.append(("PUT", "/nodes", {"nodes": renamed}))
         else:
-            calls = [("PATCH", path, {"weight": chance.choice([0.5, 1, 2])})]
-            if len(nodes) > 2:
-                calls += [("DELETE", path), ("POST", f"{path}/drain")]
-            call = chance.choice(calls)
-        status = self.proxy.admin(*call).status_code
-        assert status in (200, 201, 202, 409)
-        self.counts["changes"] += status != 409
+            draining = next(node for node in nodes if node not in staying)
+            calls.append(("DELETE", f"/nodes/{draining['name']}/drain", None))
+        method, path, body = self.chance.choice(calls)
+        version = proxy.admin("GET", "/ring").headers["ETag"]
+        if list(proxy.nodes()) == [node["name"] for node in nodes]:
+            status = proxy.admin(method, path, body, headers={"If-Match": version}).status_code
+            self._tell(method, path, status)
+            assert status in (200, 201, 202, 409, 412), self.story
+            self.counts["changes"] += status < 300
+
+    # Each fault yields while it lasts.
+
+    FAULTS = (
+        *("kill_node", "freeze_node", "cut_node", "cut_node_from_one"),
+        *("kill_instance", "stop_instance", "freeze_instance", "cut_instance"),
+        *("kill_etcd", "freeze_etcd", "cut_etcd_from_one"),
+    )
+
+    def kill_node(self, node, instance):
+        yield from _away(self.servers[node].kill, self.servers[node].start)
+
+    def freeze_node(self, node, instance):
+        yield from _away(self.servers[node].freeze, self.servers[node].thaw)
+
+    def cut_node(self, node, instance):
+        yield from _away(self.cables[node].close, self.cables[node].start)
+
+    def cut_node_from_one(self, node, instance):
+        self.cables[node].bar(self.proxies[instance])
+        yield
+        self.cables[node].bar(None)
+
+    def kill_instance(self, node, instance):
+        yield from _away(self.proxies[instance].kill, self.proxies[instance].start)
+
+    def stop_instance(self, node, instance):
+        yield from _away(self.proxies[instance].stop, self.proxies[instance].start)
+
+    def freeze_instance(self, node, instance):
+        yield from _away(self.proxies[instance].freeze, self.proxies[instance].thaw)
+
+    def cut_instance(self, node, instance):
+        self.etcd_cables[instance].close()
+        for cable in self.cables:
+            cable.bar(self.proxies[instance])
+        yield
+        for cable in self.cables:
+            cable.bar(None)
+        self.etcd_cables[instance].start()
+
+    def kill_etcd(self, node, instance):
+        yield from _away(self.etcd.kill, self.etcd.start)
+
+    def freeze_etcd(self, node, instance):
+        yield from _away(self.etcd.freeze, self.etcd.thaw)
+
+    def cut_etcd_from_one(self, node, instance):
+        yield from _away(self.etcd_cables[instance].close, self.etcd_cables[instance].start)
+
+
+def _away(begin, end):
+    begin()
+    yield
+    end()
+
+
+class StoreChaos(Chaos):
+    def __init__(self, run, kind, seed, proxy=Proxy):
+        settings = {"backend": kind.backend, "store": {"move_rate": 100}}
+        super().__init__(run, [kind() for _ in range(4)], seed, proxy, lambda _: settings)
+        if kind is Redis:
+            self.FAULTS += ("restart_node",)
+
+    def read(self, client, key):
+        history = self.histories[key]
+        least = history.acknowledged
+        must_exist = history.is_stored and history.attempted == least
+        response = client.get(key)
+        self.counts[f"reads {response.status}"] += 1
+        if response.status == 200 and int(response.text) < least:
+            self.stale.append((key, int(response.text), least))
+            self._tell("stale", key, response.node)
+        # An attempt that has failed since, or is under way, may have deleted it.
+        elif response.status == 404 and must_exist and history.attempted == least != history.lost:
+            self.lost.append((key, least))
+            self._tell("lost", key, response.node)
+
+    def write(self, client, key, version):
+        """Whether the key is stored now, or None if the write was not acknowledged."""
+        if random.Random(f"{key} {version}").random() < 0.2:
+            return False if client.request("DELETE", key).status in (202, 204) else None
+        return client.request("PUT", key, body=b"%d" % version).status == 204 or None
+
+    def kill_node(self, node, instance):
+        """Redis returns with a snapshot, which is out of date."""
+        server = self.servers[node]
+        if isinstance(server, Redis):
+            server.say((b"SAVE",))
+            time.sleep(0.3)
+        server.kill()
+        time.sleep(0.2)
+        elsewhere = set().union(*(other.keys() for other in self.servers if other is not server))
+        for key, history in self.histories.items():
+            if b"ringproxy:" + key[1:].encode() not in elsewhere:
+                history.lost = history.acknowledged
+        yield
+        server.start()
+
+    def restart_node(self, node, instance):
+        yield from _away(self.servers[node].shut_down, self.servers[node].start)
+
+    def misplaced(self):
+        """The keys that are on a server that does not own them."""
+        proxy, misplaced = self.proxies[0], []
+        addresses = {name: node["address"] for name, node in proxy.nodes().items()}
+        for server, cable in zip(self.servers, self.cables, strict=True):
+            for key in sorted(server.keys()):
+                owner = proxy.locate(key.removeprefix(b"ringproxy:").decode())["node"]
+                misplaced += [key] if addresses[owner] != cable.address else []
+        return misplaced
+
+
+class PurgeChaos(Chaos):
+    """The promise excepts fetches that are under way, so a key is not read while it is purged."""
+
+    def __init__(self, run, seed, proxy=Proxy):
+        self.site, handoffs = run(Site()), [f"127.0.0.1:{free_port()}" for _ in range(2)]
+
+        def settings(number):
+            return {
+                "handoff": {"listen": handoffs[number], "seconds": 1, "ramp_seconds": 0.5},
+                # With no repeat, nothing can hide a purge that was lost.
+                "purge": {"allow": ["127.0.0.1"], "timeout": 1, "repeat_after": 0},
+            }
+
+        caches = [varnish_cache(self.site.address, handoffs[n % 2]) for n in range(4)]
+        super().__init__(run, caches, seed, proxy, settings)
+        self._unsure = {}  # until after which fault a fetch that was given up on may go on
+
+    def read(self, client, key):
+        history = self.histories[key]
+        if not history.lock.acquire(blocking=False):
+            return
+        began, response = time.monotonic(), None
+        try:
+            response = client.get(key)
+            self.counts[f"reads {response.status}"] += 1
+            if (
+                response.status == 200
+                and (version := int(response.text) - 1) < history.acknowledged
+            ):
+                self.stale.append((key, version, history.acknowledged))
+                self._tell("stale", key, response.node)
+        finally:
+            if response is None or response.status != 200 or time.monotonic() - began > 0.5:
+                self._unsure[key] = self.counts["faults"] + 1
+            history.lock.release()
+
+    def write(self, client, key, version):
+        if self._unsure.get(key, -1) >= self.counts["faults"]:
+            return None
+        self.site.versions[key] = version
+        return client.request("PURGE", key).status in (200, 202) or None

@@ -153,6 +153,17 @@ class Server:
         self.close()
 
 
+def start_all(stack, *servers):
+    """Start servers, all at once, for as long as an ExitStack lasts."""
+    for server in servers:
+        stack.callback(server.close)
+        server.launch() if isinstance(server, Server) else server.start()
+    for server in servers:
+        if isinstance(server, Server):
+            server.wait_ready()
+    return servers[0] if len(servers) == 1 else servers
+
+
 def freeze(*servers):
     """Stop servers at one moment, and wait until it has taken effect."""
     processes = [process for server in servers for process in server.family()]

@@ -102,8 +102,21 @@ class Proxy(Server):
     def add(self, name, address, **more):
         return self.call("POST", "/nodes", {"name": name, "address": address, **more})
 
-    def remove(self, name):
-        return self.call("DELETE", f"/nodes/{quote(name, safe='')}")
+    def remove(self, name, **options):
+        return self.call("DELETE", f"/nodes/{quote(name, safe='')}", params=options)
+
+    def settle(self):
+        """Wait until no keys are moving, and every node is serving."""
+
+        def settled():
+            listing = self.call("GET", "/nodes")
+            return not (listing["transition"] or any(node["reason"] for node in listing["nodes"]))
+
+        wait_until(settled, timeout=60)
+        self._wait_for_workers()
+
+    def held_up(self):
+        return (self.call("GET", "/nodes")["transition"] or {}).get("held_up") or ""
 
     def nodes(self):
         return {node["name"]: node for node in self.call("GET", "/nodes")["nodes"]}

@@ -3,7 +3,6 @@
 import socket
 from urllib.parse import unquote_to_bytes
 
-from proxy.stores.redis import RUN_KEY
 from tests.support.processes import Server, require, wait_until
 
 
@@ -16,6 +15,11 @@ def converse(port, request, last_line):
             reply += (more := sock.recv(1 << 20))
             assert more, reply[-200:]
     return bytes(reply[: -len(last_line)])
+
+
+def _users(keys):
+    """Those that are not the proxy's own."""
+    return {key for key in keys if b"\0ringproxy-" not in key}
 
 
 class Memcached(Server):
@@ -45,7 +49,7 @@ class Memcached(Server):
 
     def keys(self):
         *lines, _ = wait_until(self._dump)
-        return {unquote_to_bytes(line.split()[0][4:]) for line in lines}
+        return _users({unquote_to_bytes(line.split()[0][4:]) for line in lines})
 
     def _dump(self):
         """The lines, with END. None while memcached is crawling, or is growing its hash table."""
@@ -72,6 +76,12 @@ class Redis(Server):
         redis = require("redis-server", "redis-server")
         return [redis, "--bind", "127.0.0.1", "--port", self.port, "--save", "", *self.arguments]
 
+    def shut_down(self):
+        """Cleanly, with a snapshot."""
+        with socket.create_connection(("127.0.0.1", self.port), 30) as sock:
+            sock.sendall(b"SHUTDOWN SAVE\r\n")
+            self.process.wait(30)
+
     def say(self, *commands):
         request = b"".join(
             b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in words)
@@ -91,4 +101,4 @@ class Redis(Server):
         return int(self.say((b"TTL", key))[1:])
 
     def keys(self):
-        return set(self.say((b"KEYS", b"*")).split(b"\r\n")[2::2]) - {b"ringproxy:" + RUN_KEY}
+        return _users(self.say((b"KEYS", b"*")).split(b"\r\n")[2::2])

@@ -37,7 +37,7 @@ export function proposeCancelDrain(name) {
 }
 
 export function proposeRemove(name) {
-  const about = "The node leaves at once, without handing its keys over.";
+  const about = "A cache leaves at once. A store that answers hands its keys over first.";
   propose({ verb: "Remove", name, about, method: "DELETE", path: pathOf(name) });
 }
 
@@ -107,7 +107,7 @@ async function commit(isWanted) {
   document.dispatchEvent(new Event("membership"));
 }
 
-function preview(before, { moved, nodes, transition }) {
+function preview(before, { moved, nodes, transition, keys_to_delete: doomed }) {
   const shares = new Map(before.map(({ name, share }) => [name, { name, was: share, is: 0 }]));
   for (const { name, share } of nodes) shares.set(name, { was: 0, ...shares.get(name), name, is: share });
   const size = ({ was, is }) => Math.abs(is - was);
@@ -117,17 +117,19 @@ function preview(before, { moved, nodes, transition }) {
     return html("tr", {}, html("td", {}, nodeLabel(name)), shift);
   });
   const more = changed.length > ROWS ? `${count(changed.length - ROWS)} more shares change. ` : "";
+  const loss = doomed ? ` ${count(doomed)} stored keys would be deleted.` : "";
   return [
     html("p", {}, html("strong", {}, percent(moved)), " of keys would change owner."),
     html("table", {}, ...rows),
-    html("p", { class: "quiet" }, more, consequence(moved, nodes, transition)),
+    html("p", { class: "quiet" }, more, consequence(moved, nodes, transition), loss),
   ];
 }
 
 function consequence(moved, nodes, transition) {
   if (!nodes.length) return "No node would be left, so every request would get 503.";
   if (!moved) return "";
-  if (change.verb === "Remove" || !transition?.warm) return "Their new owners would start without them.";
+  const goesAtOnce = change.verb === "Remove" && !nodes.some(({ name }) => name === change.name);
+  if (goesAtOnce || !transition?.warm) return "Their new owners would start without them.";
   const time = transition.seconds_left === null ? "" : `, for ${duration(transition.seconds_left)}`;
   return `New owners would get them from the previous ones${time}.`;
 }

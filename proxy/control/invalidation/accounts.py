@@ -1,103 +1,285 @@
-"""Each member's place in the journal, and recognising a server that has been a member before."""
+"""Which nodes have missed invalidations, and so must get no requests."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Sequence
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
+from urllib.parse import quote
 
-from proxy.control.health import Monitor
-from proxy.control.invalidation.journal import Journal
-from proxy.control.membership import Member
+from config.settings import Settings
+from proxy.control.errors import Unavailable
+from proxy.control.health import Health
+from proxy.control.invalidation.journal import EVERY_NODE, Entry, Journal
+from proxy.control.invalidation.shared import SharedHints
+from proxy.control.membership import Member, Membership
+from proxy.control.state.peers import Peers
 from proxy.link.dialing import Endpoint
 
-# The cursor of a store while its node's writes go elsewhere, which no journal records.
-UNKNOWN = -1
+log = logging.getLogger(__name__)
 
-Members = Sequence[tuple[Member, Monitor]]
+# The cursor of a store with no stamp while its node's writes go elsewhere, which nothing records.
+UNKNOWN = -1
+# How long after an instance has said that it knows of a change its workers may not.
+SWITCH_SECONDS = 2
+
+CATCHING_UP = "the node has invalidations to catch up on"
 
 
 class Lag(Enum):
+    """Where a node is in this instance's journal."""
+
     CURRENT = auto()
-    BEHIND = auto()  # out of routing, and sent nothing
-    CATCHING_UP = auto()  # out of routing, but sent new entries while the old are replayed
+    BEHIND = auto()
+    CATCHING_UP = auto()
 
 
 class Account:
-    """A member at one server, which is an IP address and a port."""
+    """A member at one server. Its hints go by its `identities`, of which `key` is the first."""
 
-    def __init__(self, node: Member, endpoint: Endpoint | None, *identities: str) -> None:
+    def __init__(self, node: Member, addressee: str, key: str, *identities: str) -> None:
         self.node = node
-        self.endpoint = endpoint
-        self.identities = {f"name {node.name}", *identities}  # what its cursor is remembered by
-        self.twin: str | None = None  # another member whose address leads to the same server
+        self.addressee = addressee  # of its entries in the journal
+        self.key = key
+        self.identities = frozenset([key, *identities])
+        self.endpoint: Endpoint | None = None
         self.lag = Lag.CURRENT
         self.cursor = 0  # meaningless while it is current
+        self.is_silent = False  # It missed the last invalidation, so clients do not wait for it.
+        self.sharing = 0  # hints that are on their way to etcd
+        self.new_in = 0  # the version that brought it, until every instance has that
         self.task: asyncio.Task[None] | None = None
         self.not_before = 0.0
-        self.lapses = 0  # how often it has fallen behind
+
+    def stop(self) -> None:
+        if self.task and self.task is not asyncio.current_task():
+            self.task.cancel()
+        self.task = None
 
 
-def cache_accounts(members: Members) -> dict[str, Account]:
-    """A cache may come back under another name, or at another address."""
-    return {
-        node.name: Account(
-            node,
-            monitor.endpoint,
-            *(f"address {at}" for at in (node.target, *monitor.servers[:1])),
-        )
-        for node, monitor in members
-    }
+@dataclass
+class Leaver:
+    """A cache that has left, but that an instance with an older ring may still be using."""
+
+    endpoint: Endpoint
+    version: int
+    until: float
 
 
-def store_accounts(members: Members, journal: Journal) -> dict[str, Account]:
-    """What a store holds is good only for the node whose writes it has had all along.
+class Accounts:
+    def __init__(
+        self,
+        settings: Settings,
+        journal: Journal,
+        shared: SharedHints | None,
+        health: Health,
+        peers: Peers,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.journal = journal
+        self.shared = shared
+        self.by_name: dict[str, Account] = {}
+        self.leavers: list[Leaver] = []
+        self.own_mark = f"held/{peers.id}"
+        self._is_store = settings.backend != "http"
+        self._can_wipe = settings.moves_keys
+        self._shares_purges = shared is not None and bool(settings.purge.allow)
+        self._away: set[str] = set()  # the identities of former caches that have no mark yet
+        self._marking = asyncio.Lock()
+        self._health = health
+        self._peers = peers
+        self._on_change = on_change
 
-    So its cursor goes by that **tenancy**, which ends when the node leaves or answers elsewhere.
-    """
-    tenancies = [(i.split(" ", 2), seq) for i, seq in journal.cursors.items() if i[:6] == "store "]
-    homes = {name: server for (_, server, name), seq in tenancies if seq != UNKNOWN}
-    used = {server for (_, server, _), _ in tenancies}
-    holders, twins = _settle_claims(members, homes)
-    taken = set(holders.values())
+    def follow(self, membership: Membership) -> None:
+        """Remember where the servers that have left were, and look up those that have come.
 
-    accounts, ended = {}, []
-    for node, monitor in members:
-        name, server = node.name, holders.get(node.name)
-        if server is None and homes.get(name) not in taken:
-            server = homes.get(name)  # It has had no writes elsewhere, as after a mistyped address.
-        tenancy = [f"store {server} {name}"] if server else []
-        accounts[name] = Account(node, None if name in twins else monitor.endpoint, *tenancy)
-        accounts[name].twin = twins.get(name)
-        if server in used and server != homes.get(name):
-            ended += tenancy
+        Call when the members change, and when one's host name leads to another server.
+        """
+        old, journal = self.by_name, self.journal
+        addresses = {str(account.node.target) for account in old.values()}
+        self.by_name = {
+            node.name: self._open(node, old.get(node.name)) for node in membership.nodes
+        }
+        arrivals = []
+        kept: set[str] = set()
+        for name, new in self.by_name.items():
+            if name in old and old[name].identities == new.identities:
+                self.by_name[name] = old.pop(name)
+                kept |= new.identities
+            else:
+                arrivals.append(new)
+                if name in old and str(new.node.target) in addresses:
+                    new.new_in = old[name].new_in
+                elif self._shares_purges and addresses and str(new.node.target) not in addresses:
+                    new.new_in = membership.version
+            self.by_name[name].node = new.node
+            self.by_name[name].endpoint = self._health.of(new.node).endpoint
+        in_use = {identity for account in self.by_name.values() for identity in account.identities}
+        for account in old.values():
+            self._close(account, in_use, kept, membership.version)
+        for account in arrivals:
+            remembered = map(journal.cursors.get, account.identities)
+            cursor = min((seq for seq in remembered if seq is not None), default=journal.head)
+            if cursor < journal.head:
+                self.set_behind(account, cursor)
+            else:
+                journal.set_cursor(account.identities, None)
+        if self._shares_purges and (old or not addresses):
+            self._away = journal.cursors.keys() - in_use
 
-    # This also finds a departure that was committed just before a crash.
-    present = {identity for account in accounts.values() for identity in account.identities}
-    ended += [i for i, seq in journal.cursors.items() if i not in present and seq != UNKNOWN]
-    journal.set_cursor(ended, UNKNOWN)
-    return accounts
+    def _open(self, node: Member, last: Account | None) -> Account:
+        monitor = self._health.of(node)
+        if not self._is_store:  # A cache may come back under another name, or at another address.
+            places = (f"address {at}" for at in (node.target, *monitor.servers[:1]))
+            return Account(node, EVERY_NODE, f"name {node.name}", *places)
+        key = f"store {node.store_id}"
+        if self._can_wipe:
+            return Account(node, node.store_id, key)
+        # With no stamp to go by, a store is the server at which its node last answered.
+        if monitor.endpoint:
+            return Account(node, node.store_id, key, f"address {monitor.servers[0]}")
+        return Account(node, node.store_id, key, *(last.identities if last else ()))
 
+    def _close(self, account: Account, in_use: set[str], kept: set[str], version: int) -> None:
+        account.stop()
+        left, journal = account.identities - in_use, self.journal
+        if account.lag is Lag.CURRENT:
+            journal.set_cursor(account.identities - kept, journal.settled)
+        if self._is_store and not self._can_wipe:
+            is_owed = account.key in left and self.has_hints(account)
+            journal.set_cursor((account.identities if is_owed else left) - {account.key}, UNKNOWN)
+        if self._shares_purges and account.endpoint and f"address {account.node.target}" in left:
+            self.leavers.append(
+                Leaver(account.endpoint, version, time.monotonic() + SWITCH_SECONDS)
+            )
 
-def _settle_claims(
-    members: Members, homes: dict[str, str]
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The server of each node that has one to itself, and the twin of each that must stay out."""
-    claims: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-    for node, monitor in members:
-        home, servers = homes.get(node.name), monitor.servers
-        if home and home in (servers[:1] if monitor.endpoint else servers):
-            claims[home].append((0, node.name))
-        elif monitor.endpoint or (node.unswept and servers):
-            # Another instance may sweep a node that joins before this one has reached it.
-            claims[servers[0]].append((2 if node.unswept else 1, node.name))
+    async def mark_the_away(self) -> None:
+        """Should a cache that has left return, every instance must wait for our replay to it."""
+        if self._away and self._peers.in_touch and not self._peers.trouble:
+            async with self._marking:
+                away = set(self._away)
+                if await self._mark(away):
+                    self._away -= away
 
-    holders: dict[str, str] = {}
-    twins: dict[str, str] = {}
-    for server, claimants in claims.items():
-        (rank, first), *rest = sorted(claimants)
-        twins |= {name: first for _, name in rest}
-        if rest and rest[0][0] == rank:  # A guess could end in a sweep of the wrong node's keys.
-            twins[first] = rest[0][1]
+    async def mark_the_returned(self) -> None:
+        """The same for new caches that this instance has purges for, and has not yet marked."""
+        owed = (a for a in self.by_name.values() if a.new_in and a.lag is not Lag.CURRENT)
+        await self._mark({account.key for account in owed})
+
+    async def _mark(self, identities: set[str]) -> bool:
+        if self.shared:
+            unmarked = [i for i in identities if self.own_mark not in self.shared.marks([i])]
+            try:
+                await self.shared.mark(unmarked, self.own_mark)
+            except Unavailable:
+                return False
+        return True
+
+    def review(self, version: int) -> None:
+        """Take note of how far the other instances have got. Call often."""
+        now = time.monotonic()
+        for account in self.by_name.values():
+            if account.new_in and not self._peers.lagging(min(account.new_in, version)):
+                account.new_in = 0
+                self._on_change()
+        for leaver in self.leavers:
+            if self._peers.lagging(min(leaver.version, version)):
+                leaver.until = now + SWITCH_SECONDS
+        self.leavers = [leaver for leaver in self.leavers if leaver.until > now]
+
+    def is_member(self, account: Account) -> bool:
+        return self.by_name.get(account.node.name) is account
+
+    def missed(self, account: Account, entry: Entry) -> None:
+        """Hold a node out until it has had this entry. The caller must wait for the workers."""
+        if not self.is_member(account):
+            # Its cursor is from before any entry that is still open, unless it has a new name.
+            for heir in [a for a in self.by_name.values() if a.identities & account.identities]:
+                self.missed(heir, entry)
+        elif account.lag is Lag.CURRENT:
+            # It may yet miss others that are on their way to it.
+            self.set_behind(account, min(entry.seq - 1, self.journal.settled))
         else:
-            holders[first] = server
-    return holders, twins
+            self.set_behind(account, min(entry.seq - 1, account.cursor))
+
+    def set_behind(self, account: Account, cursor: int) -> None:
+        account.stop()
+        account.lag, account.cursor = Lag.BEHIND, cursor
+        self.journal.set_cursor(account.identities, cursor)
+        self._on_change()
+
+    def set_current(self, account: Account) -> None:
+        account.lag = Lag.CURRENT
+        self.journal.set_cursor(account.identities, None)
+        self._on_change()
+
+    async def declare_emptied(self, name: str) -> None:
+        account = self.by_name[name]
+        if self.shared:
+            await self.shared.clear(account.identities)
+        account.stop()
+        account.is_silent = False
+        self.set_current(account)
+        await self.journal.flush()
+        log.info("node %s was emptied, so what it missed is forgotten", name)
+
+    def has_hints(self, account: Account) -> bool:
+        return account.lag is not Lag.CURRENT or bool(
+            self.shared and self.shared.of(account.identities)
+        )
+
+    def has_fallen_off(self, account: Account) -> bool:
+        """Whether this instance's journal no longer has all that the node needs of it."""
+        return account.lag is not Lag.CURRENT and account.cursor < self.journal.floor
+
+    def is_beyond_replay(self, account: Account) -> bool:
+        marks = self.shared.marks(account.identities) if self.shared else ()
+        return self.has_fallen_off(account) or "lost" in marks
+
+    def reason(self, name: str) -> str | None:
+        account = self.by_name.get(name)
+        if account is None:
+            return None
+        if not self.has_hints(account):
+            if late := account.new_in and self._peers.lagging(account.new_in):
+                return f"{self._peers.describe(late)} does not yet know to purge the node"
+            return None
+        way_out = f"empty it, and then DELETE /nodes/{quote(name, safe='')}/invalidations"
+        if self.is_beyond_replay(account) and not self._can_wipe:
+            return f"the node has missed more than the journal keeps; {way_out}"
+        for mark in self.shared.marks(account.identities) if self.shared else ():
+            holder = mark.removeprefix("held/")
+            if mark not in ("lost", self.own_mark) and holder not in self._peers.others:
+                return f"{self._peers.describe(holder)} has its purges; start that, or {way_out}"
+        return CATCHING_UP
+
+    async def pending(self, name: str) -> int:
+        account, count = self.by_name.get(name), 0
+        if account is None:
+            return 0
+        if self.shared:
+            count = max((hints.count for hints in self.shared.of(account.identities)), default=0)
+        if account.lag is Lag.CURRENT:
+            return count
+        if not self._is_store:
+            return count + self.journal.head - account.cursor
+        return count + await self.journal.count(account.addressee, account.cursor)
+
+    async def peek(self, name: str, limit: int) -> list[Entry]:
+        """Some of the entries that a node has yet to get. Those from etcd have no numbers."""
+        account, entries = self.by_name[name], []
+        if account.lag is not Lag.CURRENT:
+            entries = await self.journal.read(
+                account.addressee, account.cursor, self.journal.head, limit
+            )
+        if self.shared:
+            with contextlib.suppress(ValueError):
+                _, payloads = self.shared.next_batches(account.identities, limit)
+                entries += [Entry(0, account.addressee, payload) for payload in payloads]
+        return entries[:limit]
+
+    def close(self) -> None:
+        for account in self.by_name.values():
+            account.stop()

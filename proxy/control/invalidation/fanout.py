@@ -2,16 +2,22 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.control.cluster import Cluster
 from proxy.control.errors import Unavailable
-from proxy.control.invalidation.accounts import Lag
+from proxy.control.invalidation.accounts import Account, Lag, Leaver
 from proxy.control.invalidation.journal import EVERY_NODE, Entry
+from proxy.control.invalidation.replayer import Replayer
 from proxy.http import answers
 from proxy.http.answers import Answer
+from proxy.link.messages import Invalidation
+
+log = logging.getLogger(__name__)
 
 # Few enough at once that the event loop stays quick, and so no node is timed out unjustly.
 WIDTH = 16
@@ -19,65 +25,111 @@ MAX_OPEN = 100_000
 MAX_OPEN_BYTES = 128 << 20
 UPKEEP_INTERVAL = 0.2
 
-# Each node's status, or None where the purge is left in the journal for it.
+# Each node's status, or None where it has been left a hint.
 Results = dict[str, int | None]
+
+
+@dataclass
+class Purge:
+    entry: Entry
+    shared_for: set[Account] = field(default_factory=set)  # Its replay will be repeated there.
 
 
 class Fanout:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._arrears = cluster.arrears
-        self._journal = cluster.arrears.journal
+        self._accounts = cluster.accounts
+        self._journal = cluster.accounts.journal
+        self._shared = cluster.accounts.shared
+        self._replayer = Replayer(cluster)
         self._settings = cluster.settings.purge
         self._turns = asyncio.Semaphore(WIDTH)
-        self._repeats: asyncio.Queue[tuple[float, Entry]] = asyncio.Queue()
+        self._repeats: asyncio.Queue[tuple[float, Purge]] = asyncio.Queue()
         self._open = self._open_bytes = 0
 
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the proxy does."""
-        return [self._upkeep(), *(self._repeat() for _ in range(WIDTH))]
+        jobs = [self._upkeep(), self._replayer.run(), *(self._repeat() for _ in range(WIDTH))]
+        if shared := self._shared:
+            jobs += [
+                shared.keep_writing(),
+                shared.keep_releasing(),
+                shared.keep_acknowledging(self._replayer.hold_out),
+            ]
+        return jobs
 
-    async def invalidate(self, payload: bytes, node: str | None) -> Answer:
-        """Send a purge to every node or, if a node is named, a key for it to delete."""
+    async def invalidate(self, message: Invalidation) -> Answer:
+        """Send a purge to every node or, if a store is named, a key for it to delete."""
         if self._open >= MAX_OPEN or self._open_bytes >= MAX_OPEN_BYTES:
             return answers.TOO_MANY_INVALIDATIONS
-        self._count(payload, 1)
+        self._count(message.payload, 1)
         try:
-            entry = await self._journal.append(node or EVERY_NODE, payload)
+            if message.store is None:
+                return await self._purge(await self._journal.append(EVERY_NODE, message.payload))
+            return await self._delete(message.store, message.payload, message.is_optional)
         except Unavailable:
-            self._count(payload, -1)
             return answers.JOURNAL_FAILED
-        return await (self._delete(entry) if node else self._purge(entry))
+        finally:
+            self._count(message.payload, -1)
 
-    async def _delete(self, entry: Entry) -> Answer:
-        account, status = self._arrears.accounts.get(entry.node), None
-        if account is not None and account.lag is not Lag.BEHIND:
-            status = await self._arrears.send(account, entry)
-            if status is None:
-                self._arrears.missed(account, entry)
+    async def _delete(self, store: str, key: bytes, is_optional: bool) -> Answer:
+        member = self._cluster.layout.membership.by_store.get(store)
+        if member is None:  # It has been dropped, and cannot return with its keys after a write.
+            return Answer(202)
+        account = self._accounts.by_name[member.name]
+        if await self._cluster.send(account, key):
+            return Answer(204)
+        self._note_silence(account)
+        if not await self._share(account, key):
+            # Replayed late, the delete could undo a write that another instance has acknowledged.
+            # And if this instance is the one that is cut off, the others still use the store.
+            if self._shared and (is_optional or not await self._cluster.reaches_a_store()):
+                return answers.NOT_SHARED
+            entry = await self._journal.append(account.addressee, key)
+            self._accounts.missed(account, entry)
+            self._journal.settle(entry)
         await self._cluster.until_published()
-        self._close(entry, void=False)
-        return Answer(status or 202)
+        return Answer(202)
+
+    def _note_silence(self, account: Account) -> None:
+        if not (account.is_silent or self._accounts.has_hints(account)):
+            log.warning("node %s has missed an invalidation, and is out", account.node.name)
+        account.is_silent = True
+
+    async def _share(self, account: Account, payload: bytes) -> bool:
+        """A node has missed an invalidation. Return whether that is now a hint in etcd."""
+        if self._shared is None:
+            return False
+        account.sharing += 1
+        try:
+            await self._shared.add(account.identities, [payload])
+        except Unavailable:
+            return False
+        finally:
+            account.sharing -= 1
+        return True
 
     async def _purge(self, entry: Entry) -> Answer:
-        async with self._turns:
-            results = await self._spread(entry)
+        purge = Purge(entry)
+        await self._accounts.mark_the_away()
+        results = await self._spread(purge)
         if not any(results.values()):
-            self._close(entry, void=True)
+            self._journal.settle(entry, void=True)
             await self._journal.flush()  # Replayed after a crash, it would hold every node out.
         elif self._settings.repeat_after:
-            self._repeats.put_nowait((time.monotonic() + self._settings.repeat_after, entry))
+            self._count(entry.payload, 1)
+            self._repeats.put_nowait((time.monotonic() + self._settings.repeat_after, purge))
         else:
-            self._close(entry, void=False)
+            self._journal.settle(entry)
         return self._answer(results)
 
-    async def _spread(self, entry: Entry) -> Results:
-        handing_off = self._cluster.layout.before is not None
-        results = await self._round(entry)
+    async def _spread(self, purge: Purge) -> Results:
+        handing_off = self._cluster.may_be_handing_off
+        results = await self._round(purge)
         # A new owner may have filled itself from a previous owner that had yet to be purged. Which
         # node is which depends on the key, and a BAN has none, so all are sent it once more.
-        if any(results.values()) and (handing_off or self._cluster.layout.before is not None):
-            again = await self._round(entry)
+        if any(results.values()) and (handing_off or self._cluster.may_be_handing_off):
+            again = await self._round(purge)
             if not any(again.values()):
                 return again
             return {
@@ -85,40 +137,57 @@ class Fanout:
             }
         return results
 
-    async def _round(self, entry: Entry) -> Results:
+    async def _round(self, purge: Purge) -> Results:
         """Send to every node. When this returns, those that did not answer get no requests."""
-        results: Results = dict.fromkeys(self._arrears.accounts)
-        # A node that is already behind will find the entry in its replay.
-        accounts = [a for a in self._arrears.accounts.values() if a.lag is not Lag.BEHIND]
-        statuses = await asyncio.gather(*(self._arrears.send(a, entry) for a in accounts))
+        payload = purge.entry.payload
+        async with self._turns:
+            accounts = list(self._accounts.by_name.values())
+            # A node that is known not to answer would only keep the client waiting.
+            behind = {account for account in accounts if account.lag is Lag.BEHIND}
+            asked = [a for a in accounts if not (a.is_silent or a in behind)]
+            statuses = await asyncio.gather(
+                *(self._cluster.send(account, payload) for account in asked),
+                *(self._send_to_leaver(leaver, payload) for leaver in self._accounts.leavers),
+            )
+        answered = dict(zip(asked, statuses, strict=False))
         # When none answers, the fault is more likely the purge's or ours, so none is taken out.
-        if any(statuses):
-            for account, status in zip(accounts, statuses, strict=True):
-                results[account.node.name] = status
-                if status is None:
-                    self._arrears.missed(account, entry)
+        if any(answered.values()):
+            for account in asked:
+                if not answered[account]:
+                    self._note_silence(account)
+            missing = [a for a in accounts if not answered.get(a) and a not in purge.shared_for]
+            if missing:
+                await asyncio.gather(*(self._leave_hint(a, purge, a in behind) for a in missing))
             await self._cluster.until_published()
-        return results
+        return {account.node.name: answered.get(account) for account in accounts}
+
+    async def _leave_hint(self, account: Account, purge: Purge, was_behind: bool) -> None:
+        if await self._share(account, purge.entry.payload):
+            purge.shared_for.add(account)
+        elif not was_behind:  # If it was, it will find the entry in its replay.
+            self._accounts.missed(account, purge.entry)
+
+    async def _send_to_leaver(self, leaver: Leaver, payload: bytes) -> None:
+        if not await self._cluster.sender.deliver(leaver.endpoint, payload):
+            self._accounts.leavers = [
+                other for other in self._accounts.leavers if other is not leaver
+            ]
 
     async def _repeat(self) -> None:
         """A cache keeps the result of a fetch that had begun before the purge came."""
         while True:
-            due, entry = await self._repeats.get()
+            due, purge = await self._repeats.get()
             await asyncio.sleep(due - time.monotonic())
-            await self._spread(entry)
-            self._close(entry, void=False)
+            await self._spread(purge)
+            self._journal.settle(purge.entry)
+            self._count(purge.entry.payload, -1)
 
     async def _upkeep(self) -> None:
         while True:
             await asyncio.sleep(UPKEEP_INTERVAL)
-            replays = self._arrears.start_replays()
             await self._journal.flush()
-            if not (self._open or replays):
-                self._arrears.courier.close_idle()
-
-    def _close(self, entry: Entry, void: bool) -> None:
-        self._journal.settle(entry, void)
-        self._count(entry.payload, -1)
+            if not (self._open or self._replayer.is_busy):
+                self._cluster.sender.close_idle()
 
     def _count(self, payload: bytes, sign: int) -> None:
         self._open += sign

@@ -33,7 +33,19 @@ _SCHEMA_1 = f"""
     INSERT INTO marks VALUES (1, 0, 0, 0, 0);
     PRAGMA application_id = {APPLICATION_ID};
 """
+# A store's cursors were named `store IP:PORT NAME`, with -1 for a server that its node had left.
+# Now they are `store NAME` and, for such a server, `address IP:PORT`.
 _SCHEMA_2 = """
+    CREATE TABLE tenancies AS
+        SELECT substr(rest, 1, instr(rest, ' ') - 1) AS server,
+            substr(rest, instr(rest, ' ') + 1) AS name, seq
+        FROM (SELECT substr(identity, 7) AS rest, seq FROM cursors WHERE identity LIKE 'store %');
+    DELETE FROM cursors WHERE identity LIKE 'store %';
+    REPLACE INTO cursors SELECT 'store ' || name, seq FROM tenancies WHERE seq = -1;
+    REPLACE INTO cursors SELECT 'address ' || server, seq FROM tenancies WHERE seq = -1;
+    REPLACE INTO cursors SELECT 'store ' || name, seq FROM tenancies WHERE seq IS NOT -1;
+    REPLACE INTO cursors SELECT 'address ' || server, seq FROM tenancies WHERE seq IS NOT -1;
+    DROP TABLE tenancies;
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     INSERT INTO facts VALUES ('file', lower(hex(randomblob(8))));
 """

@@ -13,7 +13,7 @@ from config.types import Model, dotted, explain
 from proxy.control.errors import StartError
 from proxy.control.membership import Membership
 
-FORMAT = 1
+FORMAT = 2
 MAX_HISTORY = 200
 
 
@@ -29,7 +29,7 @@ class Event(Model):
 
 
 class State(Model):
-    format: int = FORMAT
+    format: int = 1  # the oldest that can express the rest; `dump` sees to it
     shape: dict[str, Any] = Field(default_factory=dict)  # see `shape_of`
     membership: Membership = Membership()
     configured: tuple[NodeSpec, ...] = ()  # the config's `nodes`, as last read
@@ -39,7 +39,9 @@ class State(Model):
         return self.but(membership=membership, history=(*self.history, event)[-MAX_HISTORY:])
 
     def dump(self) -> bytes:
-        return self.model_dump_json().encode()
+        membership = self.membership
+        is_new = membership.epoch or any(node.id or node.keys for node in membership.nodes)
+        return self.model_copy(update={"format": 2 if is_new else 1}).model_dump_json().encode()
 
     @classmethod
     def parse(cls, document: bytes, where: str) -> Self:

@@ -111,6 +111,11 @@ class Etcd:
     def delete(self, name: str) -> Json:
         return {"request_delete_range": {"key": self._key(name)}}
 
+    def delete_folder(self, name: str) -> Json:
+        """`name` ends with a slash."""
+        span = {"key": self._key(name), "range_end": self._key(f"{name[:-1]}0")}
+        return {"request_delete_range": span}
+
     def when(
         self, name: str, revision: int, then: Sequence[Json], otherwise: Sequence[Json] = ()
     ) -> Json:

@@ -30,6 +30,7 @@ class Progress(BaseModel):
     moved: int = 0
     found: int = 0
     held_up: str | None = None
+    refused: dict[str, str] = {}  # why each node that joins has not been admitted
 
 
 class Note(BaseModel):
@@ -39,15 +40,21 @@ class Note(BaseModel):
     host: str = ""
     listen: str = ""
     lease: str = ""
-    written: float = Field(0, ge=0, lt=1e11)  # Unix time
+    written_at: float = Field(0, ge=0, lt=1e11)  # Unix time
     version: int = 0  # Its purges reach this membership's nodes.
     seen: int | None = None  # It acts on the hints up to this revision of etcd.
     trouble: str | None = None  # why it does not follow etcd
     # For stores:
     epoch: int | None = None  # It uses no older ring, and its older writes have finished.
+    written_epoch: int = -1  # When it took up `epoch`, nobody had written under a later one.
     pool: str | None = None
     servers: dict[str, str] = {}  # the run of each store that it uses, by the member's id
     progress: Progress | None = None  # if it is moving keys
+
+    @property
+    def is_current(self) -> bool:
+        """False for 0.1.0, which knows nothing of hints and stamps."""
+        return self.seen is not None
 
 
 class Peers:
@@ -83,8 +90,15 @@ class Peers:
 
     def lagging(self, version: int) -> str | None:
         """An instance that may be taking purges without knowing this version's nodes."""
-        late = (name for name, note in self.others.items() if note.version < version)
+        late = (
+            name for name, note in self.others.items() if note.is_current and note.version < version
+        )
         return next(late, None) or next(iter(self.cut_off), None)
+
+    @property
+    def outdated(self) -> str | None:
+        """An instance that would exit if the stores' ring were changed."""
+        return next((name for name, note in self.others.items() if not note.is_current), None)
 
     def describe(self, instance: str) -> str:
         note = self.others.get(instance) or self.absent.get(instance)
@@ -139,7 +153,7 @@ class EtcdPeers(Peers):
                     return time.time() - await self._etcd.seconds_since_renewal(note.lease)
             return time.time() - (0 if self.in_touch else time.monotonic() - self._good_until)
         if note := self.absent.get(instance):
-            return self._last_seen.get(instance, note.written)
+            return self._last_seen.get(instance, note.written_at)
         return time.time()
 
     async def join(self) -> None:
@@ -199,7 +213,7 @@ class EtcdPeers(Peers):
                 await asyncio.sleep(0.25)
 
     async def _write(self, note: Note, enrol: bool) -> None:
-        data = note.model_copy(update={"written": time.time()}).model_dump_json().encode()
+        data = note.model_copy(update={"written_at": time.time()}).model_dump_json().encode()
         operations = [self._etcd.put(f"instances/{self.id}", data, note.lease)]
         if enrol:
             operations.append(self._etcd.put(f"roster/{self.id}", data))

@@ -29,7 +29,7 @@ class LocalStore:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._shape = shape_of(settings)
         self._moves_keys = settings.moves_keys
-        self._database = database
+        self.database = database
         host = socket.gethostname()
         # A copy of the file, on another host or at another path, is another instance.
         instance = xxh3_64_hexdigest(f"{database.id} {host} {database.path}".encode())[:12]
@@ -57,7 +57,7 @@ class LocalStore:
     def _check_reshaping(self) -> None:
         """Raise StartError if the last run's nodes cannot safely be used with today's settings."""
         if differences := shape_differences(self._shape, self._state.shape, "the last run"):
-            was, path = self._state.shape, self._database.path
+            was, path = self._state.shape, self.database.path
             if self._state.membership.nodes and was["backend"] != self._shape["backend"]:
                 raise StartError(
                     f"{path} belongs to a pool whose backend is {was['backend']}; "
@@ -76,7 +76,7 @@ class LocalStore:
 
     async def commit(self, state: State) -> bool:
         """Replace what `latest` gave. Return False if another instance has got there first."""
-        await self._database.save(state)
+        await self.database.save(state)
         self._state = state
         return True
 
@@ -174,7 +174,7 @@ class EtcdStore(LocalStore):
                 )
             self._state = state
             try:
-                await self._database.save(state)
+                await self.database.save(state)
             except Unavailable as error:
                 log.error("the local copy of the membership is out of date: %s", error)
         self._revision = value.revision

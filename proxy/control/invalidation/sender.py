@@ -16,17 +16,14 @@ MAX_IDLE = 1024
 DROPPED = 444
 
 
-class Courier(Protocol):
+class Sender(Protocol):
     async def deliver(self, endpoint: Endpoint, payload: bytes) -> int | None:
         """The node's answer, as an HTTP status, or None if it stays silent."""
-
-    async def sweep(self, endpoint: Endpoint) -> int:
-        """Delete all that the node holds for us, or raise HttpError."""
 
     def close_idle(self) -> None: ...
 
 
-class HttpCourier:
+class HttpSender:
     def __init__(self, dialer: Dialer, timeout: float) -> None:
         self._dialer = dialer
         self._timeout = timeout
@@ -48,9 +45,6 @@ class HttpCourier:
                     return await self._send_afresh(endpoint, payload)
             except (HttpError, TimeoutError):
                 return None
-
-    async def sweep(self, endpoint: Endpoint) -> int:
-        raise HttpError(answers.NO_NODE)  # Only the operator can empty an HTTP cache.
 
     def close_idle(self) -> None:
         for streams in self._idle.values():

@@ -1,0 +1,10 @@
+"""A pool of stores. A key is deleted only once it has been copied to its owner, or on evidence
+that it may be older than an acknowledged write.
+
+    stamp.py       what a store says about its own contents, and what counts as evidence
+    keeper.py      reads and renews one member's stamp, and decides whether it may be used
+    stamps.py      what the stamps say together: the pool's id, its ring, and who uses it
+    moves.py       how an edit of the membership becomes a transition
+    planner.py     the edits that are refused, and what an edit would delete
+    migration.py   sees a transition through, with admission.py, recovery.py and mover.py
+"""

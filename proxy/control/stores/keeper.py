@@ -1,0 +1,279 @@
+"""One member's stamp: reading it, renewing it, and deciding from it whether the store is used."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from proxy.control.membership import Member
+from proxy.control.stores.stamp import (
+    LEASE_SECONDS,
+    Known,
+    Reading,
+    Stamp,
+    fresh_count,
+    missing_writes,
+)
+from proxy.http.answers import HttpError
+from proxy.link.dialing import Endpoint
+from proxy.stores.base import Failure, StoreConnection, unfit
+
+if TYPE_CHECKING:
+    from proxy.control.stores.stamps import Stamps
+
+log = logging.getLogger(__name__)
+
+CHECKING = "the node's contents are being checked"
+BEHIND = "the stores follow a newer ring than this instance's"
+ADVICE = "say what becomes of them with `ringproxy admit NAME --keys keep` or `--keys wipe`"
+NOT_OURS = f"the node holds keys that this pool did not put there; {ADVICE}"
+ANOTHER_POOL = f"the node holds the stamp and any keys of another pool; {ADVICE}"
+
+
+class Keeper:
+    def __init__(self, stamps: Stamps, node: Member, known: Known) -> None:
+        self.node = node
+        self.known = known
+        self.reason: str | None = CHECKING  # why the store is not to be used
+        self.endpoint: Endpoint | None = None  # that `reason` is about, with its server's run
+        self.stamp: Stamp | None = None  # as last seen there, if it is this pool's
+        self.looked_at = 0.0  # when the last finished visit began
+        self.wake = asyncio.Event()
+        self._stamps = stamps
+        self._clients = stamps.clients
+        self._connection: StoreConnection | None = None
+        self._address: Endpoint | None = None  # where that leads
+        self._count = 0
+        self._closed_since = 0.0
+        self._wipe: asyncio.Task[None] | None = None
+        self._renewed_at = 0.0
+        self.task = asyncio.create_task(self._run())
+
+    @property
+    def holds_ours(self) -> bool:
+        """Whether the server has this member's contents, or may yet prove to."""
+        is_others = self.stamp is not None and self.stamp.store != self.node.store_id
+        return not (is_others or self.reason in (NOT_OURS, ANOTHER_POOL))
+
+    def is_at(self, address: Endpoint | None) -> bool:
+        return self.endpoint is not None and self._address == address
+
+    async def _run(self) -> None:
+        try:
+            while True:
+                self.wake.clear()
+                began = time.monotonic()
+                try:
+                    await self._visit()
+                except HttpError as error:
+                    self._disconnect()
+                    # Workers check the run, so what has been decided of it can stand.
+                    if self.reason:
+                        self._decide(str(error), self.endpoint)
+                self.looked_at = began
+                self._stamps.on_visit(began)
+                is_awaited = self.reason is CHECKING and self._address is not None
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0.05 if is_awaited else self._stamps.interval):
+                        await self.wake.wait()
+        finally:
+            self._disconnect()
+            if self._wipe:
+                self._wipe.cancel()
+
+    async def _visit(self) -> None:
+        address = self._stamps.address_of(self.node)
+        if address != self._address:
+            self._disconnect()
+            self._address = address
+            self._decide(CHECKING, None)
+        if address is None:
+            return
+        await self._stamps.identify()
+        if self._connection is None or not self._connection.is_open:
+            self._connection = await self._clients.connect(address)
+        connection = self._connection
+        endpoint = replace(address, run=connection.run)
+        if endpoint != self.endpoint:
+            self.stamp = self.stamp if self.endpoint is None else None
+            self._decide(CHECKING, endpoint)
+            if self.known.run not in ("", connection.run):
+                await self._stamps.collect_counts()
+        for _ in range(8):  # Other instances renew the stamp too.
+            began, counts = time.perf_counter(), dict(self.known.counts)
+            reading = await self._clients.read_stamp(connection)
+            if await self._act(connection, endpoint, reading, counts):
+                self._renewed_at = began
+                return self._stamps.renew_lease(began)
+
+    async def _act(
+        self, connection: StoreConnection, at: Endpoint, reading: Reading, counts: dict[str, int]
+    ) -> bool:
+        """Return False if another instance has changed the stamp meanwhile."""
+        stamps, stamp, count = self._stamps, reading.stamp, 0
+        if stamp is not None and stamp.pool == stamps.pool:
+            stamps.neighbours.hear(stamp, self.stamp)
+            self.stamp = stamp
+            if stamps.is_ahead(stamp):
+                self._decide(BEHIND, at)
+                stamp = stamps.signed(stamp, vouched="")
+                return await self._write(connection, reading, stamp, 0) is not False
+            if stamp.store != self.node.store_id:
+                self._decide(stamps.explain_mismatch(stamp), at)
+                return True
+            stamp, count = self._judge(stamp, reading, counts)
+        elif stamps.ahead:
+            self.stamp = None
+            self._decide(BEHIND, at)
+            return True
+        elif isinstance(found := await self._meet(at, reading, counts), str):
+            self.stamp = None
+            self._decide(found, at)
+            return True
+        else:
+            stamp, count = found
+
+        if not (reading.count or count):
+            count = fresh_count(stamp.base, self._count, *counts.values())
+        if stamp.wiping and stamp.wiper not in stamps.neighbours.live:
+            stamp = stamp.but(wiper=stamps.peers.id)
+        stamp = stamps.signed(stamps.dated(stamp, self.node), vouched=at.run)
+        awaited = None if stamp.is_open or stamp.wiping else self._awaited(stamp)
+        stamp = stamp.but(is_open=not (stamp.wiping or awaited))
+        done = await self._write(connection, reading, stamp, count)
+        if done is False:
+            return False
+        # A full store may refuse the stamp, and can be read all the same.
+        if isinstance(done, Failure) and stamp.wiping:
+            raise HttpError(done.answer)
+        self._conclude(at, stamp, count or reading.count, awaited)
+        return True
+
+    def _judge(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> tuple[Stamp, int]:
+        """The stamp as it should be now, and the count if that is to be set."""
+        if stamp.wiping:
+            wipe, self._wipe = self._wipe, None
+            if wipe is None or not wipe.done():
+                self._wipe = wipe
+            elif (wipe.result(), stamp.wiper, stamp.run) == (
+                None,
+                self._stamps.peers.id,
+                reading.run,
+            ):
+                return self._begin(stamp.but(wiping="", wiper="", untidy=False), reading, counts)
+            return stamp.but(run=reading.run), 0
+        if stamp.run != reading.run:
+            if self._stamps.trusts_snapshots:
+                return self._begin(stamp, reading, counts)
+            stamp = stamp.but(run=reading.run, resumed=reading.count, is_open=False)
+        if evidence := missing_writes(reading, counts):
+            stamp = stamp.but(wiping=evidence, wiper="", is_open=False)
+        return stamp, 0
+
+    async def _meet(
+        self, at: Endpoint, reading: Reading, counts: dict[str, int]
+    ) -> tuple[Stamp, int] | str:
+        """As `_judge`, for a server that has no stamp of this pool's; or why it is refused."""
+        known, stamp = self.known, self._stamps.blank_stamp(self.node)
+        if reading.stamp is not None:
+            if reading.stamp.is_in_use or not await self._clients.is_empty(at):
+                return ANOTHER_POOL
+        elif not known.run:  # one of a new pool's nodes, or a member from before there were stamps
+            if not await self._is_surely_empty(at):
+                stamp, count = self._begin(stamp.but(untidy=True), reading, counts)
+                # Another instance may know of writes that these contents lack.
+                resumed = reading.count if self._clients.protocol.has_snapshots else count
+                return stamp.but(resumed=resumed), count
+        elif known.server != _server(at):
+            if not await self._clients.is_empty(at):
+                return NOT_OURS
+        elif known.run == at.run:  # The stamp has been evicted, or flushed.
+            count = reading.count or fresh_count(self._count, *counts.values())
+            stamp = self.stamp or stamp.but(run=at.run, resumed=count, base=count, is_open=True)
+            return stamp, 0 if reading.count else count
+        elif self._clients.protocol.has_snapshots and not self._stamps.trusts_snapshots:
+            evidence = missing_writes(reading, counts)
+            if evidence and not await self._is_surely_empty(at):
+                return stamp.but(run=at.run, wiping=evidence), 0
+        return self._begin(stamp, reading, counts)
+
+    def _begin(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> tuple[Stamp, int]:
+        """Take the contents as they are, so that no earlier write is evidence against them."""
+        count = fresh_count(reading.count, self._count, *counts.values())
+        return stamp.but(run=reading.run, resumed=count, base=count, is_open=False), count
+
+    async def _is_surely_empty(self, at: Endpoint) -> bool:
+        """The answer is not worth waiting for on a store with millions of other programs' keys."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                return await self._clients.is_empty(at)
+        return False
+
+    def _awaited(self, stamp: Stamp) -> str | None:
+        """Why a run cannot be used yet: only the writer knows of a store's last writes."""
+        peers = self._stamps.peers
+        self._closed_since = self._closed_since or time.monotonic()
+        is_late = time.monotonic() - self._closed_since > LEASE_SECONDS
+        for name in self._stamps.others:
+            note, presence = peers.others.get(name), stamp.instances.get(name)
+            if presence and presence.run == stamp.run:
+                continue
+            if not is_late:
+                return CHECKING
+            if note and note.servers.get(stamp.store, stamp.run) != stamp.run:
+                return f"{peers.describe(name)} is using another server for the node"
+        return None
+
+    async def _write(
+        self, connection: StoreConnection, reading: Reading, stamp: Stamp, count: int
+    ) -> bool | Failure:
+        done = await self._clients.write_stamp(connection, reading, stamp, count)
+        if done is not False:
+            self.stamp = stamp
+        return done
+
+    def _conclude(self, at: Endpoint, stamp: Stamp, count: int, awaited: str | None) -> None:
+        self.known.server, self.known.run, self._count = _server(at), at.run, count
+        if stamp.wiping:
+            if stamp.wiper == self._stamps.peers.id and self._wipe is None:
+                self._wipe = asyncio.create_task(self._wipe_store(at, stamp.wiping))
+            return self._decide(f"the node's keys are being deleted: {stamp.wiping}", at)
+        if stamp.is_open:
+            self._closed_since = 0
+            if count > stamp.base:
+                self.known.note(at.run, count)
+        self._decide(awaited, at)
+
+    async def _wipe_store(self, at: Endpoint, evidence: str) -> None:
+        def check() -> None:
+            is_ours = self.stamp is not None and self.stamp.wiper == self._stamps.peers.id
+            if not is_ours or time.perf_counter() - self._renewed_at > LEASE_SECONDS - 1:
+                raise unfit("another instance may have taken the wipe over")
+
+        try:
+            await self._clients.wipe(self.node.name, at, "rollback", evidence, check)
+        except HttpError as error:
+            log.warning("the wipe of node %s will be tried again: %s", self.node.name, error)
+            await asyncio.sleep(1)
+            self._wipe = None
+        self.wake.set()
+
+    def _decide(self, reason: str | None, endpoint: Endpoint | None) -> None:
+        if (reason, endpoint) != (self.reason, self.endpoint):
+            if reason not in (None, CHECKING, BEHIND, self.reason) and not self._wipe:
+                log.warning("node %s is out: %s", self.node.name, reason)
+            self.reason, self.endpoint = reason, endpoint
+            self._stamps.on_change()
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+
+def _server(endpoint: Endpoint) -> str:
+    return f"{endpoint.ip}:{endpoint.port}"

@@ -1,0 +1,62 @@
+"""Bringing the membership into line with what its members' stamps say. No I/O."""
+
+from collections.abc import Container, Mapping
+
+from proxy.control.membership import Membership
+from proxy.control.stores.moves import Whereabouts, as_joiner, finish, take_over
+from proxy.control.stores.stamp import Stamp, ring_of
+from ring import Placement
+
+
+def catch_up(
+    membership: Membership,
+    found: Mapping[str, Stamp],
+    top: Stamp,
+    alone: bool,
+    placement: Placement,
+) -> Membership:
+    """The stamps, of which `top` is the newest, have a ring that we do not: our state was lost."""
+    current = {name: stamp for name, stamp in found.items() if stamp.epoch == top.epoch}
+    if top.ring == ring_of(membership) and all(s.name == name for name, s in current.items()):
+        return membership.but(epoch=top.epoch)
+    if not alone:
+        return membership
+    nodes, taken = [], set()
+    for node in membership.nodes:
+        stamp = current.get(node.name)
+        if stamp and stamp.store not in taken:
+            taken.add(stamp.store)
+            nodes.append(node.but(id=stamp.store))
+        else:  # It must prove itself as any other node would.
+            nodes.append(node if node.unswept else as_joiner(node))
+    new = membership.but(nodes=[node for node in nodes if not (node.unswept and node.draining)])
+    where = Whereabouts(membership.weights, strays=True)
+    return finish(membership, new, where, placement).but(epoch=top.epoch + 1)
+
+
+def follow_contents(
+    membership: Membership,
+    found: Mapping[str, Stamp],
+    leaving: Container[str],
+    unused: Container[str],
+    placement: Placement,
+) -> Membership:
+    """`found` has the stamps of the members whose servers hold other contents than their own.
+
+    The members in `unused` have had no writes or hints under the ids that they have now.
+    """
+    heirs = {}
+    for name, stamp in found.items():
+        if giver := membership.by_store.get(stamp.store):
+            heirs[giver.name] = name
+        elif name in unused and (stamp.name, stamp.epoch) == (name, membership.epoch):
+            return membership.update(name, id=stamp.store)
+        elif not membership.by_name[name].draining:  # a former member
+            node = as_joiner(membership.by_name[name])
+            new = membership.update(name, id=node.id, unswept=True)
+            return finish(membership, new, Whereabouts.of(membership), placement)
+
+    # A member that is staying keeps its contents, unless it has turned up with another's.
+    while stay := [g for g in heirs if g not in leaving and g not in heirs.values()]:
+        del heirs[stay[0]]
+    return take_over(membership, heirs, placement) if heirs else membership

@@ -1,0 +1,159 @@
+"""A purge that one instance has acknowledged holds through the other."""
+
+import concurrent.futures
+
+import pytest
+
+from tests.support.cable import Cable
+from tests.support.caches import Site, varnish_cache
+from tests.support.processes import wait_until
+from tests.support.proxy import Proxy
+from tests.support.servers import Etcd, on
+
+PATHS = [f"/{n}" for n in range(40)]
+
+
+class Shop:
+    """Caches a and b are members, and c is spare. Only `first` reaches etcd by a cable."""
+
+    def __init__(self, run):
+        self.site = run(Site())
+        self.etcd, *caches = run(
+            Etcd(), *(varnish_cache(self.site.address, "127.0.0.1:1") for _ in "abc")
+        )
+        self.cables = {name: run(Cable(c.port)) for name, c in zip("abc", caches, strict=True)}
+        self.etcd_cable = run(Cable(self.etcd.port))
+        nodes = {name: self.cables[name].address for name in "ab"}
+        purge = {"allow": ["127.0.0.1"], "timeout": 10, "repeat_after": 0}
+        self.first, self.second = (
+            run(Proxy(nodes, state=on(way), purge=purge, health={"interval": 0.1}))
+            for way in (self.etcd_cable, self.etcd)
+        )
+        assert self.read(self.second) == {("a", "1"), ("b", "1")}
+
+    def purge(self, proxy, paths=PATHS):
+        self.site.versions.update(paths)
+        return {proxy.request("PURGE", path).status for path in paths}
+
+    def read(self, proxy):
+        with proxy.client() as client:
+            return {(r.node, r.text) for r in map(client.get, PATHS)}
+
+    def versions(self, proxy):
+        return {version for _, version in self.read(proxy)}
+
+
+@pytest.fixture
+def shop(run):
+    return Shop(run)
+
+
+def test_a_cache_that_one_instance_cannot_reach_is_purged_by_the_other(shop):
+    shop.cables["a"].bar(shop.first)
+    for path in PATHS:
+        assert shop.purge(shop.first, [path]) == {202}
+        assert shop.second.get(path).text == "2"
+    shop.second.wait_serving("a")
+    assert shop.read(shop.second) == {("a", "2"), ("b", "2")}
+
+
+@pytest.mark.parametrize("writer", ["dies", "stays"])
+def test_purges_that_a_cache_missed_are_replayed_by_whoever_is_there(shop, writer):
+    shop.cables["a"].close()
+    assert shop.purge(shop.first) == {202}
+    if writer == "dies":
+        shop.first.kill()
+    missed = shop.second.call("GET", "/nodes/a/invalidations")
+    assert (missed["pending"], missed["entries"][0]["summary"]) == (40, "PURGE /0 HTTP/1.1")
+    shop.second.restart()
+    shop.cables["a"].start()
+    seen = set()
+    wait_until(lambda: seen.update(shop.read(shop.second)) or ("a", "2") in seen)
+    assert seen == {("a", "2"), ("b", "2")}
+
+
+def test_with_every_node_up_a_purge_leaves_etcd_alone_and_with_etcd_down_it_works(shop):
+    def revision():
+        return shop.etcd.call("maintenance/status")["header"]["revision"]
+
+    wait_until(
+        lambda: all(i["version"] == 1 for i in shop.first.call("GET", "/instances")["instances"])
+    )
+    before, _ = revision(), shop.etcd_cable.sent.clear()
+    assert shop.purge(shop.first) == {200}
+    assert (revision(), b"/v3/kv/" in shop.etcd_cable.sent) == (before, False)
+
+    shop.etcd.kill()
+    assert (shop.purge(shop.first), shop.versions(shop.second)) == ({200}, {"3"})
+    shop.cables["a"].close()
+    assert shop.purge(shop.first) == {202}
+    shop.etcd.start()
+    wait_until(lambda: shop.second.metric("pending_invalidations", node="a") == 40)
+    shop.first.kill()
+    shop.cables["a"].start()
+    shop.second.wait_serving("a")
+    assert shop.read(shop.second) == {("a", "4"), ("b", "4")}
+
+
+def test_purges_hold_both_ways_while_one_instance_has_not_heard_of_a_change(shop):
+    cut, other = shop.first, shop.second
+    shop.etcd_cable.close()
+    other.add("c", shop.cables["c"].address)
+    other.remove("a")
+    wait_until(lambda: "cut off" in other.admin("GET", "/instances").text)
+    assert "does not yet know to purge" in other.nodes()["c"]["reason"]
+    assert shop.versions(other) == shop.versions(cut) == {"1"}
+    assert (shop.purge(cut), shop.versions(other)) == ({200}, {"2"})
+    assert shop.versions(cut) == {"2"}
+    assert (shop.purge(other), shop.versions(cut)) == ({200}, {"3"})
+    cut.kill()
+    other.wait_serving("c")
+
+
+def test_a_cache_that_returns_to_the_pool_waits_for_the_purges_of_an_instance_that_is_down(shop):
+    shop.second.remove("a")
+    wait_until(lambda: shop.purge(shop.first, ["/other"]) and shop.etcd.under("/ringproxy/hints/"))
+    wait_until(lambda: list(shop.first.nodes()) == ["b"])
+    shop.cables["a"].close()
+    assert shop.purge(shop.first) == {200}
+    shop.first.stop()
+    shop.cables["a"].start()
+    shop.second.add("again", shop.cables["a"].address)
+    wait_until(lambda: "has its purges" in shop.second.nodes()["again"]["reason"])
+    assert shop.read(shop.second) == {("b", "2")}
+    shop.first.start()
+    shop.second.wait_serving("again")
+    assert shop.read(shop.second) == {("again", "2"), ("b", "2")}
+
+
+def test_a_cache_catches_up_while_both_instances_keep_purging(shop):
+    def keep_purging(proxy):
+        with proxy.client() as client:
+            for n in range(100_000):
+                if client.request("PURGE", f"/x{n}").status == 200 and caught_up:
+                    return
+
+    shop.cables["a"].close()
+    caught_up = False
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        purgers = [threads.submit(keep_purging, proxy) for proxy in (shop.first, shop.second) * 2]
+        try:
+            wait_until(lambda: shop.first.metric("pending_invalidations", node="a") > 300)
+        finally:
+            shop.cables["a"].start()
+            caught_up = True
+        shop.first.wait_serving("a")
+    assert [purger.result() for purger in purgers] == [None] * 4
+
+
+def test_a_cache_whose_hints_overflow_is_out_for_both_until_either_is_told_it_is_empty(shop):
+    shop.first.configure(state=shop.first.settings["state"] | {"journal_entries": 5})
+    shop.first.restart()
+    shop.cables["a"].close()
+    assert shop.purge(shop.first) == {202}
+    assert len(shop.etcd.under("/ringproxy/hints/")) <= 2
+    shop.cables["a"].start()
+    for proxy in (shop.first, shop.second):
+        wait_until(lambda proxy=proxy: "more than the journal" in proxy.nodes()["a"]["reason"])
+    assert shop.second.call("DELETE", "/nodes/a/invalidations")["complete"] is True
+    shop.first.wait_serving("a")
