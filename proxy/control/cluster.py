@@ -186,10 +186,11 @@ class Cluster:
         notes = (self.peers.own, *self.peers.others.values())
         return next((note.progress for note in notes if note.progress), None) or Progress()
 
-    async def reaches_a_store(self) -> bool:
-        if self.stamps:
-            return await self.stamps.any_answers()
-        return any(self.trouble(node) is None for node in self.layout.membership.nodes)
+    async def reaches_a_node(self) -> bool:
+        """If not, and etcd is out of reach too, it is this instance that has been cut off."""
+        return await (
+            self.stamps.any_answers() if self.stamps else self.health.another_answers(None)
+        )
 
     # Telling the workers.
 

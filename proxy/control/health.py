@@ -65,7 +65,7 @@ class Health:
                     return endpoint
         return None
 
-    async def another_answers(self, suspect: "Monitor") -> bool:
+    async def another_answers(self, suspect: "Monitor | None") -> bool:
         """Whether some other node that gets requests speaks when asked, right now."""
         others = [m for m in self._monitors.values() if m is not suspect and m.is_serving]
 

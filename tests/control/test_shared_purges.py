@@ -88,7 +88,7 @@ def test_with_every_node_up_a_purge_leaves_etcd_alone_and_with_etcd_down_it_work
     shop.cables["a"].close()
     assert shop.purge(shop.first) == {202}
     shop.etcd.start()
-    wait_until(lambda: shop.second.metric("pending_invalidations", node="a") == 40)
+    wait_until(lambda: shop.second.metric("pending_invalidations", node="a") >= 40)
     shop.first.kill()
     shop.cables["a"].start()
     shop.second.wait_serving("a")

@@ -1,11 +1,12 @@
 """A way to a server that can be cut, for everybody or for one proxy."""
 
 import contextlib
+import os
 import socket
+import struct
+import sys
 import threading
 import time
-
-import psutil
 
 from tests.support.processes import free_port
 
@@ -27,7 +28,7 @@ class Cable:
         self._greeting = greeting
         self._links = set()
         self._stalled = set()
-        self._barred = None
+        self._barred = []
 
     def start(self):
         self._listener = socket.create_server((self.ip, self.port))
@@ -43,7 +44,7 @@ class Cable:
 
     def bar(self, proxy):
         """Cut off one proxy's processes, or with None let them in again."""
-        self._barred = proxy
+        self._barred = [process.pid for process in proxy.family()] if proxy else []
         for link in list(self._links):
             if self._is_barred(link[0]):
                 _shut(*link)
@@ -53,14 +54,13 @@ class Cable:
         self._stalled |= self._links
 
     def _is_barred(self, near):
-        barred = self._barred
         with contextlib.suppress(OSError):
-            port = near.getpeername()[1]
-            for process in barred.family() if barred else ():
-                with contextlib.suppress(psutil.Error):
-                    ends = {(c.laddr.port, c.raddr[1:]) for c in process.net_connections("tcp4")}
-                    if (port, (self.port,)) in ends:
-                        return True
+            name = f"socket:[{_peer_inode(near)}]" if self._barred else None
+            for folder in (f"/proc/{pid}/fd" for pid in self._barred):
+                for fd in os.listdir(folder):
+                    with contextlib.suppress(OSError):
+                        if os.readlink(f"{folder}/{fd}") == name:
+                            return True
         return False
 
     def _accept(self):
@@ -101,6 +101,18 @@ class Cable:
         self._links.discard(link)
         for sock in link:
             sock.close()
+
+
+def _peer_inode(sock):
+    """That of the socket at the other end, by sock_diag(7). Listing every socket takes too long."""
+    (peer_ip, peer_port), (ip, port) = sock.getpeername(), sock.getsockname()
+    request = struct.pack("=BBxxi", socket.AF_INET, socket.IPPROTO_TCP, -1)
+    request += struct.pack("!HH16s16s", peer_port, port, *map(socket.inet_aton, (peer_ip, ip)))
+    request += struct.pack("=Iii", 0, -1, -1)
+    netlink_sock_diag, by_family, is_request = 4, 20, 1
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, netlink_sock_diag) as kernel:
+        kernel.send(struct.pack("=IHHII", 16 + len(request), by_family, is_request, 0, 0) + request)
+        return int.from_bytes(kernel.recv(4096)[84:88], sys.byteorder)
 
 
 def _shut(*sockets):

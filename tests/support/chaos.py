@@ -210,13 +210,17 @@ class Chaos:
         yield from _away(self.proxies[instance].freeze, self.proxies[instance].thaw)
 
     def cut_instance(self, node, instance):
-        self.etcd_cables[instance].close()
+        # In this order, or for a moment it would reach some nodes and not etcd: two faults.
         for cable in self.cables:
             cable.bar(self.proxies[instance])
+        self.etcd_cables[instance].close()
         yield
+        self.etcd_cables[instance].start()
+        wait_until(
+            lambda: "cannot use" not in self.proxies[instance].admin("GET", "/instances").text
+        )
         for cable in self.cables:
             cable.bar(None)
-        self.etcd_cables[instance].start()
 
     def kill_etcd(self, node, instance):
         yield from _away(self.etcd.kill, self.etcd.start)

@@ -33,6 +33,7 @@ Results = dict[str, int | None]
 class Purge:
     entry: Entry
     shared_for: set[Account] = field(default_factory=set)  # Its replay will be repeated there.
+    is_unshared: bool = False  # A node has just missed it, and etcd could not be told.
 
 
 class Fanout:
@@ -83,7 +84,7 @@ class Fanout:
         if not await self._share(account, key):
             # Replayed late, the delete could undo a write that another instance has acknowledged.
             # And if this instance is the one that is cut off, the others still use the store.
-            if self._shared and (is_optional or not await self._cluster.reaches_a_store()):
+            if self._shared and (is_optional or not await self._cluster.reaches_a_node()):
                 return answers.NOT_SHARED
             entry = await self._journal.append(account.addressee, key)
             self._accounts.missed(account, entry)
@@ -121,6 +122,8 @@ class Fanout:
             self._repeats.put_nowait((time.monotonic() + self._settings.repeat_after, purge))
         else:
             self._journal.settle(entry)
+        if purge.is_unshared and not await self._cluster.reaches_a_node():
+            return answers.NOT_SHARED
         return self._answer(results)
 
     async def _spread(self, purge: Purge) -> Results:
@@ -166,6 +169,7 @@ class Fanout:
             purge.shared_for.add(account)
         elif not was_behind:  # If it was, it will find the entry in its replay.
             self._accounts.missed(account, purge.entry)
+            purge.is_unshared = self._shared is not None
 
     async def _send_to_leaver(self, leaver: Leaver, payload: bytes) -> None:
         if not await self._cluster.sender.deliver(leaver.endpoint, payload):

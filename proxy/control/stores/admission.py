@@ -43,11 +43,14 @@ async def examine(
     """Raise HttpError if the store cannot be asked."""
     clients = stamps.clients
     await stamps.identify()
+    await stamps.collect_counts()
     with contextlib.closing(await clients.connect(address)) as connection:
         reading = await clients.read_stamp(connection)
     at = replace(address, run=reading.run)
     stamp = reading.stamp if reading.stamp and reading.stamp.pool == stamps.pool else None
-    evidence = stamp and (stamp.wiping or missing_writes(reading, stamps.counts(stamp.store)))
+    evidence = stamp and (
+        stamp.wiping or missing_writes(reading, stamps.counts(stamp.store, reading.run))
+    )
 
     def finding(holds: Holds, words: str = "", member: Member | None = None) -> Finding:
         return Finding(holds, at, reading, words, member)

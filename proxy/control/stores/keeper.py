@@ -20,7 +20,7 @@ from proxy.control.stores.stamp import (
 )
 from proxy.http.answers import HttpError
 from proxy.link.dialing import Endpoint
-from proxy.stores.base import Failure, StoreConnection, unfit
+from proxy.stores.base import RESERVED, Failure, StoreConnection, unfit
 
 if TYPE_CHECKING:
     from proxy.control.stores.stamps import Stamps
@@ -58,6 +58,13 @@ class Keeper:
         """Whether the server has this member's contents, or may yet prove to."""
         is_others = self.stamp is not None and self.stamp.store != self.node.store_id
         return not (is_others or self.reason in (NOT_OURS, ANOTHER_POOL))
+
+    def reconsider(self, node: Member) -> None:
+        """The membership has changed."""
+        self.node = node
+        if self.reason and self.stamp and not self.stamp.wiping:
+            self.reason = CHECKING
+            self.wake.set()
 
     def is_at(self, address: Endpoint | None) -> bool:
         return self.endpoint is not None and self._address == address
@@ -104,7 +111,7 @@ class Keeper:
             if self.known.run not in ("", connection.run):
                 await self._stamps.collect_counts()
         for _ in range(8):  # Other instances renew the stamp too.
-            began, counts = time.perf_counter(), dict(self.known.counts)
+            began, counts = time.perf_counter(), self.known.highest(connection.run)
             reading = await self._clients.read_stamp(connection)
             if await self._act(connection, endpoint, reading, counts):
                 self._renewed_at = began
@@ -113,13 +120,15 @@ class Keeper:
     async def _act(
         self, connection: StoreConnection, at: Endpoint, reading: Reading, counts: dict[str, int]
     ) -> bool:
-        """Return False if another instance has changed the stamp meanwhile."""
+        """Return False if the stamp must be read again, as when another instance has changed it."""
         stamps, stamp, count = self._stamps, reading.stamp, 0
         if stamp is not None and stamp.pool == stamps.pool:
-            stamps.neighbours.hear(stamp, self.stamp)
-            self.stamp = stamp
+            last, self.stamp = self.stamp, stamp
+            stamps.neighbours.hear(stamp, last)
             if stamps.is_ahead(stamp):
                 self._decide(BEHIND, at)
+                if last is None or last.epoch != stamp.epoch:
+                    stamps.on_change()
                 stamp = stamps.signed(stamp, vouched="")
                 return await self._write(connection, reading, stamp, 0) is not False
             if stamp.store != self.node.store_id:
@@ -151,6 +160,11 @@ class Keeper:
         if isinstance(done, Failure) and stamp.wiping:
             raise HttpError(done.answer)
         self._conclude(at, stamp, count or reading.count, awaited)
+        if stamp.is_open and self.known.uncounted == at.run:
+            # One more counted write sets these contents apart from any that lack the uncounted.
+            self.known.uncounted = ""
+            await connection.delete([self._clients.prefix + RESERVED])
+            return False
         return True
 
     def _judge(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> tuple[Stamp, int]:

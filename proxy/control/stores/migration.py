@@ -64,10 +64,17 @@ class Migration:
             self._stop_work()
 
     async def recover(self) -> None:
-        """Correct the membership, if the stamps show it to be wrong."""
+        """Correct the membership, if the stamps show it to be wrong. That may take two steps."""
+        for _ in range(2):
+            layout = self._cluster.layout
+            await self._recover_once()
+            if layout is self._cluster.layout:
+                return
+
+    async def _recover_once(self) -> None:
         cluster, stamps = self._cluster, self._stamps
         layout, membership = cluster.layout, cluster.layout.membership
-        if not self._peers.is_leader or self._peers.outdated:
+        if not self._peers.is_leader or self._peers.outdated or self._peers.trouble:
             return
         found = {name: k.stamp for name, k in stamps.keepers.items() if k.stamp}
         if top := stamps.ahead:
@@ -235,7 +242,7 @@ class Migration:
                 and reading.stamp != finding.reading.stamp
             ):
                 raise unfit("the node is being stamped under another name")
-            count = fresh_count(reading.count, *stamps.counts(node.store_id).values())
+            count = fresh_count(reading.count, *stamps.counts(node.store_id, at.run).values())
             stamp = stamps.blank_stamp(node).but(
                 run=at.run, resumed=count, base=count, is_open=True
             )

@@ -45,16 +45,17 @@ def follow_contents(
 
     The members in `unused` have had no writes or hints under the ids that they have now.
     """
-    heirs = {}
+    heirs, adopted = {}, membership
     for name, stamp in found.items():
         if giver := membership.by_store.get(stamp.store):
             heirs[giver.name] = name
         elif name in unused and (stamp.name, stamp.epoch) == (name, membership.epoch):
-            return membership.update(name, id=stamp.store)
+            adopted = adopted.update(name, id=stamp.store)
         elif not membership.by_name[name].draining:  # a former member
-            node = as_joiner(membership.by_name[name])
-            new = membership.update(name, id=node.id, unswept=True)
+            new = membership.update(name, id=as_joiner(membership.by_name[name]).id, unswept=True)
             return finish(membership, new, Whereabouts.of(membership), placement)
+    if adopted != membership:
+        return adopted
 
     # A member that is staying keeps its contents, unless it has turned up with another's.
     while stay := [g for g in heirs if g not in leaving and g not in heirs.values()]:

@@ -82,6 +82,13 @@ class Known(BaseModel):
     server: str = ""  # IP:PORT
     run: str = ""
     counts: dict[str, int] = {}  # for the last few runs, the highest count that a write has left
+    uncounted: str = ""  # a run that was written while its count had been evicted
+
+    def highest(self, run: str) -> dict[str, int]:
+        """The counts that contents must have reached, if they are found on this run."""
+        if self.uncounted in ("", run):
+            return dict(self.counts)
+        return self.counts | {self.uncounted: self.counts.get(self.uncounted, 0) + 1}
 
     def note(self, run: str, count: int) -> None:
         if count > self.counts.get(run, 0):

@@ -84,7 +84,7 @@ class Stamps:
             keeper = old.pop((node.store_id, node.address), None)
             self._known[node.store_id] = known = self._known.pop(node.store_id, None) or Known()
             self.keepers[node.name] = keeper = keeper or Keeper(self, node, known)
-            keeper.node = node
+            keeper.reconsider(node)
         for keeper in old.values():
             keeper.task.cancel()
         for store in list(self._known)[: -len(admitted) - MAX_REMEMBERED]:
@@ -98,8 +98,8 @@ class Stamps:
             return keeper.reason or CHECKING
         return keeper.reason
 
-    def counts(self, store: str) -> dict[str, int]:
-        return dict(self._known[store].counts) if store in self._known else {}
+    def counts(self, store: str, run: str) -> dict[str, int]:
+        return self._known[store].highest(run) if store in self._known else {}
 
     def on_report(self, report: Report) -> None:
         self.neighbours.written = max(self.neighbours.written, report.written_epoch)
@@ -108,8 +108,7 @@ class Stamps:
                 self._known[store].note(run, count)
         for store, run in report.uncounted:
             if store in self._known:
-                self._known[store].counts.setdefault(run, 1)
-                self._known[store].counts[run] += 1
+                self._known[store].uncounted = run
 
     @property
     def written(self) -> int:
