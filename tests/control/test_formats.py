@@ -8,6 +8,7 @@ from pathlib import Path
 from proxy.control.invalidation.journal import Journal
 from proxy.control.state.database import Database
 from proxy.control.state.document import State
+from proxy.control.stores.stamp import Known, Stamp, ring_of
 
 SAMPLES = Path(__file__).with_name("formats")
 DOCUMENT_1 = (SAMPLES / "state-1.json").read_bytes()
@@ -38,3 +39,23 @@ async def test_the_sqlite_file_of_schema_1(tmp_path):
         (entry,) = await journal.read("", after=0, until=journal.head, limit=100)
     assert entry.payload.startswith(b"PURGE /page HTTP/1.1\r\n")
     assert (journal.cursors["name a"], journal.cursors["name gone"]) == (1, 0)
+
+
+def test_a_document_is_written_in_format_1_unless_it_needs_more():
+    assert json.loads(State.parse(DOCUMENT_1, "the sample").dump()) == json.loads(DOCUMENT_1)
+    document = (SAMPLES / "state-2.json").read_bytes()
+    assert json.loads(State.parse(document, "the sample").dump()) == json.loads(document)
+
+
+async def test_the_sqlite_file_of_schema_2_and_a_stamp_of_its_pool(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as db:
+        db.executescript((SAMPLES / "sqlite-2.sql").read_text())
+    with contextlib.closing(Database(tmp_path / "state.db")) as database:
+        journal = Journal(database, limit=100)
+        await journal.load()
+        assert await journal.count("b", journal.cursors["store b"]) == 1
+    membership = database.stored.membership
+    stamp = Stamp.parse((SAMPLES / "stamp-1.json").read_bytes())
+    assert (stamp.pool, stamp.epoch) == (database.facts["pool"], membership.epoch)
+    assert (stamp.store, stamp.ring) == (membership.by_name["a"].store_id, ring_of(membership))
+    assert Known.model_validate_json(database.facts[f"store {stamp.store}"]).run == stamp.run
