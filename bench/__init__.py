@@ -2,6 +2,7 @@
 
 throughput  ringproxy beside other proxies, case by case
 operations  start-up, the admin API, the CLI, ring lookups and purges
+hints       purges through two instances, with a node away
 chaos       two instances through faults and changes, with every read checked
 soak        a worker's memory over millions of requests
 changes     adding and removing a node under load

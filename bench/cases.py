@@ -1,7 +1,7 @@
 """The workloads that the throughput benchmark times."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from ipaddress import IPv4Address
 from typing import Literal
@@ -100,6 +100,11 @@ def _stored(name: str, backend: Literal["memcached", "redis"], connections: int)
     return Case(name, about, backend=backend, connections=connections, keys=25_000)
 
 
+def _written(name: str, backend: Literal["memcached", "redis"], connections: int) -> Case:
+    case = _stored(name, backend, connections)
+    return replace(case, about=f"1 KiB PUTs, {case.about}", upload_bytes=1024)
+
+
 CASES = {
     case.name: case
     for case in [
@@ -134,5 +139,9 @@ CASES = {
         _stored("mc512", "memcached", 512),
         _stored("redis", "redis", 64),
         _stored("redis512", "redis", 512),
+        _written("mc-put", "memcached", 64),
+        _written("mc-put1", "memcached", 1),
+        _written("redis-put", "redis", 64),
+        _written("redis-put1", "redis", 1),
     ]
 }

@@ -18,6 +18,8 @@ def find_fault(port: int, case: Case, nodes: Backends | Stores) -> str | None:
     keys = case.key_values()[:16]
     with closing(_connect(port, case)) as connection:
         status, body = _ask(connection, case, case.target, keys[0])
+        if case.backend != "http" and case.upload_bytes:
+            return None if status == 204 else f"answered {status} to a PUT"
         if status != 200 or body != nodes.body(keys[0]):
             return f"answered {status} with {len(body)} bytes, not the body"
         if case.backend != "http":

@@ -40,7 +40,7 @@ def time_burst(case: Case, purges: int, seconds: int, cores: Cores, supervisor_c
                 os.sched_setaffinity(thread.id, {supervisor_core})
 
             def burst() -> None:
-                uvloop.run(_purge_all(proxy.port, keys))
+                uvloop.run(purge_all(proxy.port, keys, _CONNECTIONS, 200))
 
             run_wrk(proxy.url, case, case.warm_up_seconds, cores.load)
             return Burst(
@@ -50,16 +50,16 @@ def time_burst(case: Case, purges: int, seconds: int, cores: Cores, supervisor_c
             )
 
 
-async def _purge_all(port: int, keys: list[str]) -> None:
+async def purge_all(port: int, keys: list[str], connections: int, status: int) -> None:
     remaining = iter(keys)
     try:
         async with asyncio.timeout(_MAX_SECONDS):
-            await asyncio.gather(*(_purge(port, remaining) for _ in range(_CONNECTIONS)))
+            await asyncio.gather(*(_purge(port, remaining, status) for _ in range(connections)))
     except TimeoutError:
         raise CannotRun(f"the purges took more than {_MAX_SECONDS} s") from None
 
 
-async def _purge(port: int, keys: Iterator[str]) -> None:
+async def _purge(port: int, keys: Iterator[str], status: int) -> None:
     """A bare client, since what it spends on the load core is taken from the reads."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     try:
@@ -68,8 +68,8 @@ async def _purge(port: int, keys: Iterator[str]) -> None:
                 f"PURGE /objects/{key} HTTP/1.1\r\nHost: www.example.test\r\n\r\n".encode()
             )
             head = await reader.readuntil(b"\r\n\r\n")
-            if not (head.startswith(b"HTTP/1.1 200") and (length := _LENGTH.search(head))):
-                raise CannotRun(f"a purge was not confirmed by every node: {head!r}")
+            if not (head.startswith(b"HTTP/1.1 %d" % status) and (length := _LENGTH.search(head))):
+                raise CannotRun(f"a purge was not answered {status}: {head!r}")
             await reader.readexactly(int(length[1]))
     finally:
         writer.close()

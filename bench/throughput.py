@@ -40,7 +40,9 @@ def main(
     cases: Annotated[
         str, typer.Option(help=f"Some of: {', '.join(CASES)}.", show_default="all")
     ] = ",".join(CASES),
-    peers: Annotated[str, typer.Option(help="Names, with commas between.")] = ",".join(PEERS),
+    peers: Annotated[str, typer.Option(help=f"Some of: {', '.join(PEERS)}.")] = (
+        "ringproxy,nginx,haproxy,caddy"
+    ),
     seed: Annotated[int, typer.Option(help="Chooses the keys, and the sizes that vary.")] = 0,
     json_file: Annotated[Path | None, _output("--json", "Save every round's figures.")] = None,
     markdown: Annotated[Path | None, _output("--markdown", "Write the table.")] = None,

@@ -11,7 +11,7 @@ from bench.cases import Case
 from bench.peers.caddy import Caddy
 from bench.peers.haproxy import HAProxy
 from bench.peers.nginx import build_nginx, nginx_config
-from bench.peers.ringproxy import build_ringproxy
+from bench.peers.ringproxy import build_previous, build_ringproxy
 from tests.support.processes import Server, require, ringproxy_command
 
 __all__ = ["PEERS", "Peer", "build_ringproxy", "nginx_config"]
@@ -30,7 +30,9 @@ class Peer:
     version_command: Callable[[], list[str]]
 
 
-def _memcached_for_redis(case: Case) -> Case:
+def _memcached_for_redis(case: Case) -> Case | None:
+    if case.backend != "http" and case.upload_bytes:
+        return None  # nginx only reads from memcached.
     return replace(case, backend="memcached") if case.backend == "redis" else case
 
 
@@ -50,6 +52,7 @@ PEERS = {
             _memcached_for_redis,
             lambda: [require("nginx", "nginx-light"), "-v"],
         ),
+        Peer("0.1.0", build_previous, lambda case: case, lambda: ["echo", "ringproxy 0.1.0"]),
         Peer("haproxy", HAProxy, _http_on_own_ring, lambda: [require("haproxy", "haproxy"), "-v"]),
         Peer("caddy", Caddy, _http_on_own_ring, lambda: [require("caddy", "caddy"), "version"]),
     ]

@@ -4,6 +4,7 @@ from bench.cases import Case
 from bench.peers.common import certificate
 from bench.stores import KEY_PREFIX
 from tests.support.proxy import Proxy
+from tests.support.releases import check_out
 
 
 def build_ringproxy(nodes: list[str], case: Case, cpu: int) -> Proxy:
@@ -24,4 +25,11 @@ def build_ringproxy(nodes: list[str], case: Case, cpu: int) -> Proxy:
         proxy.configure(tls=certificate(proxy.directory))
     if case.access_log:
         proxy.configure(access_log=str(proxy.directory / "access.log"))
+    return proxy
+
+
+def build_previous(nodes: list[str], case: Case, cpu: int) -> Proxy:
+    """The last release, from this repository's history."""
+    proxy = build_ringproxy(nodes, case, cpu)
+    proxy.env = {"PYTHONPATH": str(check_out("0.1.0", proxy.directory))}
     return proxy
