@@ -53,6 +53,10 @@ class Layout:
         name = self.before.ring.owner(key)
         return transition.holders.get(name, name)
 
+    def is_stray(self, store: str, key: bytes) -> bool:
+        """Whether a key is on a store that did not have it when the transition began."""
+        return self.holder(key) != store
+
     def successor(self, membership: Membership) -> tuple["Layout", float]:
         """The layout for another membership, and the fraction of keys that it moves."""
         built = self.rings

@@ -131,7 +131,7 @@ def shares(selector: str) -> timeseries.Panel:
 def health(selector: str) -> statetimeline.Panel:
     text = (
         "The worst that any instance reports. A node is held back while it is disabled, "
-        "has invalidations to catch up on, or is being swept of old keys."
+        "has invalidations to catch up on, or is a store whose contents are being checked."
     )
     states = {"0": ("down", "red"), "1": ("held back", "yellow"), "2": ("serving", "green")}
     names = model.ValueMap({key: model.ValueMappingResult(*look) for key, look in states.items()})

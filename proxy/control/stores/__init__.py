@@ -6,5 +6,7 @@ that it may be older than an acknowledged write.
     stamps.py      what the stamps say together: the pool's id, its ring, and who uses it
     moves.py       how an edit of the membership becomes a transition
     planner.py     the edits that are refused, and what an edit would delete
-    migration.py   sees a transition through, with admission.py, recovery.py and mover.py
+    agreement.py   whether every instance has the ring, so that writes may go on
+    migration.py   sees a transition through, with examination.py, admission.py and mover.py
+    recovery.py    corrects the membership when the stamps show it to be wrong
 """

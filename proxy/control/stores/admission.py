@@ -1,88 +1,127 @@
-"""Finding out what a store that joins holds, and so what must be done before it is used."""
+"""Letting in the stores that join, once what they hold has been dealt with."""
 
 import contextlib
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+from proxy.control.cluster import Cluster
 from proxy.control.membership import Member, Membership
-from proxy.control.stores.keeper import ANOTHER_POOL, NOT_OURS
-from proxy.control.stores.stamp import Reading, missing_writes
-from proxy.control.stores.stamps import Stamps, same_server
-from proxy.link.dialing import Endpoint
+from proxy.control.state.peers import Progress
+from proxy.control.stores.examination import Finding, Holds, examine
+from proxy.control.stores.mover import Mover
+from proxy.control.stores.moves import Whereabouts, finish, in_epoch, take_over
+from proxy.control.stores.stamp import fresh_count
+from proxy.control.stores.stamps import Stamps
+from proxy.http.answers import HttpError
+from proxy.stores.base import Failure, unfit
 
 
-class Holds(Enum):
-    NOTHING = auto()
-    OLD_KEYS = auto()  # to be wiped, on evidence
-    UNWANTED_KEYS = auto()  # to be wiped, as the operator says
-    WANTED_KEYS = auto()  # to be given to the pool, as the operator says
-    UNKNOWN_KEYS = auto()  # not ours to judge
-    GOOD_KEYS = auto()  # a former member's, and the pool has not been written since
-    A_LEAVERS_SERVER = auto()  # a member that is leaving, under a new name or address
-    A_LEAVERS_COPY = auto()  # its replica, or its files on another server
-    A_MEMBERS_KEYS = auto()  # those of a member that is staying
+class Admission:
+    """For the layout in force. `check` raises HttpError once this instance must stop."""
 
+    def __init__(
+        self, cluster: Cluster, stamps: Stamps, progress: Progress, check: Callable[[], None]
+    ) -> None:
+        self._cluster = cluster
+        self._stamps = stamps
+        self._layout = cluster.layout
+        self._progress = progress
+        self._check = check
 
-@dataclass(frozen=True)
-class Finding:
-    holds: Holds
-    endpoint: Endpoint  # with the run that was examined
-    reading: Reading
-    words: str = ""  # the evidence for a wipe, or why the node is kept out
-    member: Member | None = None  # whose keys they are
+    async def admit(self) -> Membership:
+        """The membership with every node admitted that can be. Raise HttpError if none can.
 
-    @property
-    def needs_quiet(self) -> bool:
-        """Whether one write could prove it wrong."""
-        return self.holds in (Holds.GOOD_KEYS, Holds.A_LEAVERS_COPY)
+        A finding that one write could prove wrong is acted on in a second round, in which
+        writes wait. Nothing slow is done in that round.
+        """
+        old, placement = self._layout.membership, self._layout.after.view.placement
+        is_quiet = old.transition is not None and old.transition.holds_writes
+        if is_quiet:
+            await self._stamps.refresh()
+        findings = await self._examine_all()
+        new, where = old, Whereabouts.of(old)
+        heirs: dict[str, str] = {}
+        for node, finding in findings:
+            stamp = finding.reading.stamp
+            if finding.needs_quiet and not is_quiet:
+                continue
+            if finding.member:
+                heirs.setdefault(finding.member.name, node.name)
+            elif finding.holds is Holds.GOOD_KEYS and stamp:
+                if new.by_store.get(stamp.store, node) == node:  # or another name has got in first
+                    new = new.update(node.name, id=stamp.store, unswept=False)
+                    where = replace(where, strays=True)
+            elif not is_quiet:
+                with self._holding_up(node):
+                    has_keys = await self._deal_with_keys(node, finding)
+                    await self._stamp(node, finding)
+                    new = new.update(node.name, unswept=False, keys=None)
+                    where = replace(where, strays=where.strays or has_keys)
 
+        new = finish(old, new, where, placement)
+        if heirs:
+            new = take_over(new, heirs, placement)
+        if new.transition and not is_quiet and any(finding.needs_quiet for _, finding in findings):
+            new = new.but(transition=new.transition.but(holds_writes=True))
+        if (new := in_epoch(old, new)) == old:
+            raise unfit("; ".join(f"{name}: {why}" for name, why in self._progress.refused.items()))
+        return new
 
-async def examine(
-    stamps: Stamps, membership: Membership, node: Member, address: Endpoint, leaving: set[str]
-) -> Finding:
-    """Raise HttpError if the store cannot be asked."""
-    clients = stamps.clients
-    await stamps.identify()
-    await stamps.collect_counts()
-    with contextlib.closing(await clients.connect(address)) as connection:
-        reading = await clients.read_stamp(connection)
-    at = replace(address, run=reading.run)
-    stamp = reading.stamp if reading.stamp and reading.stamp.pool == stamps.pool else None
-    evidence = stamp and (
-        stamp.wiping or missing_writes(reading, stamps.counts(stamp.store, reading.run))
-    )
+    async def _examine_all(self) -> list[tuple[Member, Finding]]:
+        membership, leaving = self._layout.membership, self._cluster.leaving
+        findings = []
+        for node in membership.joiners:
+            with self._holding_up(node):
+                if (address := self._stamps.address_of(node)) is None:
+                    raise unfit(f"{self._cluster.trouble(node)}; it must come up, or be removed")
+                finding = await examine(self._stamps, membership, node, address, leaving)
+                if finding.holds in (Holds.UNKNOWN_KEYS, Holds.A_MEMBERS_KEYS):
+                    raise unfit(finding.words)
+                findings.append((node, finding))
+        return findings
 
-    def finding(holds: Holds, words: str = "", member: Member | None = None) -> Finding:
-        return Finding(holds, at, reading, words, member)
-
-    member = membership.by_store.get(stamp.store) if stamp else None
-    if member and member.name != node.name:
-        keeper = next(
-            (k for k in stamps.keepers.values() if k.node.store_id == member.store_id), None
-        )
-        is_same = keeper is None or keeper.known.run in ("", reading.run)
-        if member.name not in leaving:
-            if is_same or node.keys != "wipe":
-                return finding(Holds.A_MEMBERS_KEYS, same_server(member), member)
-        elif is_same or not (keeper and keeper.reason is None):
-            return finding(Holds.A_LEAVERS_SERVER, member=member)  # Its keeper judges the count.
-        elif not evidence:
-            return finding(Holds.A_LEAVERS_COPY, member=member)
+    @contextlib.contextmanager
+    def _holding_up(self, node: Member) -> Iterator[None]:
+        """What goes wrong in the block keeps this one node out."""
+        try:
+            yield
+        except HttpError as error:
+            self._progress.refused[node.name] = str(error)
         else:
-            return finding(Holds.OLD_KEYS, evidence)
+            self._progress.refused.pop(node.name, None)
 
-    if reading.stamp and not stamp and reading.stamp.is_in_use and not node.keys:
-        return finding(Holds.UNKNOWN_KEYS, ANOTHER_POOL)
-    if await clients.is_empty(at):
-        return finding(Holds.NOTHING)
-    if node.keys == "wipe":
-        return finding(Holds.UNWANTED_KEYS, "it was admitted with `keys: wipe`")
-    if node.keys == "keep":
-        return finding(Holds.WANTED_KEYS)
-    if stamp:
-        if not evidence and stamps.written > stamp.epoch:
-            evidence = f"the pool has been written since the node left it, as {stamp.name}"
-        return finding(Holds.OLD_KEYS, evidence) if evidence else finding(Holds.GOOD_KEYS)
-    if not await clients.count_keys(at):  # They are another pool's, under a longer prefix.
-        return finding(Holds.NOTHING)
-    return finding(Holds.UNKNOWN_KEYS, ANOTHER_POOL if reading.stamp else NOT_OURS)
+    async def _deal_with_keys(self, node: Member, finding: Finding) -> bool:
+        """Return whether the node still holds some."""
+        clients, at = self._stamps.clients, finding.endpoint
+        if finding.holds is Holds.WANTED_KEYS:
+            mover = Mover(self._cluster, clients, self._progress, self._check)
+            await mover.take_in(node.name, at, self._home)
+            return not await clients.is_empty(at)
+        if finding.holds is not Holds.NOTHING:
+            reason = "returned" if finding.holds is Holds.OLD_KEYS else "operator"
+            await clients.wipe(node.name, at, reason, finding.words, self._check)
+        return False
+
+    def _home(self, joiner: str, key: bytes) -> str:
+        """The member that takes a key's writes while a node joins; failing that, the joiner."""
+        layout = self._layout
+        for name in (layout.holder(key), layout.after.ring.owner(key)):
+            if (node := layout.membership.by_name.get(name)) and not node.unswept:
+                return name
+        return joiner
+
+    async def _stamp(self, node: Member, finding: Finding) -> None:
+        stamps, clients, run = self._stamps, self._stamps.clients, finding.endpoint.run
+        with contextlib.closing(await clients.connect(finding.endpoint)) as connection:
+            reading = await clients.read_stamp(connection)
+            found = reading.stamp
+            if found and found.pool == stamps.pool and found != finding.reading.stamp:
+                raise unfit("the node has just been stamped under another name")
+            count = fresh_count(reading.count, *stamps.counts(node.store_id, run).values())
+            stamp = stamps.blank_stamp(node).but(run=run, resumed=count, base=count, is_open=True)
+            self._check()
+            done = await clients.write_stamp(connection, reading, stamp, count)
+        if isinstance(done, Failure):
+            raise HttpError(done.answer)
+        if not done:
+            raise unfit("another pool keeps stamping the node")

@@ -4,25 +4,23 @@ Only the leader does this, and only once every instance has the ring.
 """
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from proxy.control.changes import Changes
 from proxy.control.errors import Refusal
 from proxy.control.layout import Layout
-from proxy.control.membership import Member, Membership
+from proxy.control.membership import Membership
 from proxy.control.state.peers import Progress
 from proxy.control.stores import recovery
-from proxy.control.stores.admission import Finding, Holds, examine
+from proxy.control.stores.admission import Admission
 from proxy.control.stores.mover import STRAY, Mover
-from proxy.control.stores.moves import Whereabouts, finish, in_epoch, take_over
-from proxy.control.stores.stamp import fresh_count
+from proxy.control.stores.moves import Whereabouts, finish, in_epoch
 from proxy.control.stores.stamps import Stamps
 from proxy.http.answers import HttpError
-from proxy.stores.base import Failure, unfit
+from proxy.stores.base import unfit
 from ring import check_weights
 
 log = logging.getLogger(__name__)
@@ -124,14 +122,15 @@ class Migration:
 
     async def _step(self, layout: Layout) -> Membership:
         membership, where = layout.membership, Whereabouts.of(layout.membership)
+        check = partial(self._check, layout)
         if where.tidying:
             await self._tidy(layout)
             new, where = membership.but(is_tidy=True), replace(where, tidying=False)
             return finish(membership, new, where, self._placement)
         if membership.joiners:
-            return await self._admit(layout)
-        mover = self._mover(layout)
-        await mover.empty(self._sources(membership), lambda node, key: _owner(layout, node, key))
+            return await Admission(self._cluster, self._stamps, self._progress, check).admit()
+        mover = Mover(self._cluster, self._stamps.clients, self._progress, check)
+        await mover.empty(self._sources(membership), partial(_owner, layout))
         log.info("moved %d keys", self._progress.moved)
         found = {prefix.decode(errors="ignore") for prefix in mover.foreign_prefixes}
         if new_prefixes := found - set(membership.foreign_prefixes):
@@ -145,11 +144,6 @@ class Migration:
         if not self._may_work(layout) or (has_lapsed and not layout.membership.joiners):
             raise unfit("this instance is not sure that it still leads")
 
-    def _mover(self, layout: Layout) -> Mover:
-        return Mover(
-            self._cluster, self._stamps.clients, self._progress, lambda: self._check(layout)
-        )
-
     def _sources(self, membership: Membership) -> list[str]:
         """The nodes that may hold keys which they no longer own."""
         where = Whereabouts.of(membership)
@@ -160,100 +154,10 @@ class Migration:
         return [n for n in was if n in membership.by_name and (some_gain or now.get(n, 0) < was[n])]
 
     async def _tidy(self, layout: Layout) -> None:
+        check = partial(self._check, layout)
         for name in list(self._stamps.keepers):
-            await self._stamps.clients.wipe(
-                *(name, self._cluster.usable_endpoint(name), "stray", STRAY),
-                check=lambda: self._check(layout),
-                wanted=lambda key, name=name: layout.holder(key) != name,  # type: ignore[misc]
-            )
-
-    async def _admit(self, layout: Layout) -> Membership:
-        """Admit every node that can be. Raise HttpError if none can."""
-        membership = layout.membership
-        is_quiet = membership.transition is not None and membership.transition.holds_writes
-        if is_quiet:
-            await self._stamps.refresh()
-        findings = await self._examine(membership)
-        new, where = membership, Whereabouts.of(membership)
-        heirs: dict[str, str] = {}
-        for node, finding in findings:
-            stamp = finding.reading.stamp
-            if finding.needs_quiet and not is_quiet:
-                continue
-            if finding.member:
-                heirs.setdefault(finding.member.name, node.name)
-            elif finding.holds is Holds.GOOD_KEYS and stamp and stamp.store not in new.by_store:
-                new = new.update(node.name, id=stamp.store, unswept=False)
-                where = replace(where, strays=True)
-            elif not is_quiet:  # Writes must not wait for this.
-                with self._holding_up(node):
-                    if await self._prepare(layout, node, finding):
-                        where = replace(where, strays=True)
-                    new = new.update(node.name, unswept=False, keys=None)
-
-        new = finish(membership, new, where, self._placement)
-        if heirs:
-            new = in_epoch(membership, take_over(new, heirs, self._placement))
-        if new.transition and not is_quiet and any(finding.needs_quiet for _, finding in findings):
-            new = in_epoch(membership, new.but(transition=new.transition.but(holds_writes=True)))
-        if new == membership:
-            raise unfit("; ".join(f"{n}: {why}" for n, why in self._progress.refused.items()))
-        return new
-
-    async def _examine(self, membership: Membership) -> list[tuple[Member, Finding]]:
-        findings: list[tuple[Member, Finding]] = []
-        for node in membership.joiners:
-            with self._holding_up(node):
-                if (address := self._stamps.address_of(node)) is None:
-                    raise unfit(f"{self._cluster.trouble(node)}; it must come up, or be removed")
-                finding = await examine(
-                    self._stamps, membership, node, address, self._cluster.leaving
-                )
-                if finding.holds in (Holds.UNKNOWN_KEYS, Holds.A_MEMBERS_KEYS):
-                    raise unfit(finding.words)
-                findings.append((node, finding))
-        return findings
-
-    @contextlib.contextmanager
-    def _holding_up(self, node: Member) -> Iterator[None]:
-        """What goes wrong in the block keeps this one node out."""
-        try:
-            yield
-        except HttpError as error:
-            self._progress.refused[node.name] = str(error)
-        else:
-            self._progress.refused.pop(node.name, None)
-
-    async def _prepare(self, layout: Layout, node: Member, finding: Finding) -> bool:
-        """Deal with the node's keys, and stamp it. Return whether it still holds some."""
-        stamps, clients, at = self._stamps, self._stamps.clients, finding.endpoint
-        if finding.holds is Holds.WANTED_KEYS:
-            await self._mover(layout).take_in(
-                node.name, at, lambda _, key: _home(layout, node, key)
-            )
-        elif finding.holds is not Holds.NOTHING:
-            reason = "returned" if finding.holds is Holds.OLD_KEYS else "operator"
-            await clients.wipe(node.name, at, reason, finding.words, lambda: self._check(layout))
-        with contextlib.closing(await clients.connect(at)) as connection:
-            reading = await clients.read_stamp(connection)
-            if (
-                reading.stamp
-                and reading.stamp.pool == stamps.pool
-                and reading.stamp != finding.reading.stamp
-            ):
-                raise unfit("the node is being stamped under another name")
-            count = fresh_count(reading.count, *stamps.counts(node.store_id, at.run).values())
-            stamp = stamps.blank_stamp(node).but(
-                run=at.run, resumed=count, base=count, is_open=True
-            )
-            self._check(layout)
-            if (done := await clients.write_stamp(connection, reading, stamp, count)) is not True:
-                raise (
-                    HttpError(done.answer)
-                    if isinstance(done, Failure)
-                    else unfit("its stamp keeps changing")
-                )
-        return finding.holds is Holds.WANTED_KEYS and not await clients.is_empty(at)
+            endpoint, is_stray = self._cluster.usable_endpoint(name), partial(layout.is_stray, name)
+            await self._stamps.clients.wipe(name, endpoint, "stray", STRAY, check, is_stray)
 
     def _complain(self, trouble: str) -> None:
         if trouble != self._progress.held_up:
@@ -274,11 +178,3 @@ def _owner(layout: Layout, node: str, key: bytes) -> str | None:
     assert layout.membership.transition is not None
     may_hold = owner == node or layout.membership.transition.strays or layout.holder(key) == node
     return owner if may_hold else None
-
-
-def _home(layout: Layout, joiner: Member, key: bytes) -> str:
-    """The member that takes a key's writes while a node joins; failing that, the joiner."""
-    for name in (layout.holder(key), layout.after.ring.owner(key)):
-        if (node := layout.membership.by_name.get(name)) and not node.unswept:
-            return name
-    return joiner.name

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from proxy.control.cluster import Cluster
 from proxy.control.state.peers import Progress
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 MAX_BATCH_KEYS = 200
 MAX_BATCH_BYTES = 8 << 20
+STRAY = "the node owns them in no ring, so writes of them have gone elsewhere"
 
 # Where a key on a node belongs: that node's own name leaves it there, and None deletes it.
 Destination = Callable[[str, bytes], str | None]
@@ -60,10 +62,8 @@ class Mover:
         async with contextlib.AsyncExitStack() as stack:
             lists = {}
             for name in sources:
-                listing = self._clients.listing(
-                    self._endpoint(name),
-                    lambda key, name=name: destination(name, key) != name,  # type: ignore[misc]
-                )
+                is_misplaced = partial(_is_misplaced, destination, name)
+                listing = self._clients.listing(self._endpoint(name), is_misplaced)
                 lists[name] = listed = await stack.enter_async_context(listing)
                 self.foreign_prefixes |= listed.foreign
                 found += (count := listed.count())
@@ -138,4 +138,5 @@ class Mover:
         return self._joiners.get(name) or self._cluster.usable_endpoint(name)
 
 
-STRAY = "the node owns them in no ring, so writes of them have gone elsewhere"
+def _is_misplaced(destination: Destination, node: str, key: bytes) -> bool:
+    return destination(node, key) != node

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
 from proxy.control.cluster import Cluster
 from proxy.control.errors import Busy, Conflict
 from proxy.control.layout import Layout
 from proxy.control.membership import Member, Membership
-from proxy.control.stores.admission import Holds, examine
+from proxy.control.stores.examination import Holds, examine
 from proxy.control.stores.moves import in_epoch, is_readdressed, plan_move
 from proxy.control.stores.stamp import ring_of
 from proxy.control.stores.stamps import Stamps
@@ -67,8 +68,7 @@ async def _answering(
                 await stamps.clients.probe(address)
                 return True
         # Only this instance may be cut off from it. Of a death just now, the others may not know.
-        notes = cluster.peers.others.values()
-        return stamps.address_of(node) is None and any(node.store_id in n.servers for n in notes)
+        return stamps.address_of(node) is None and stamps.may_be_serving(node.store_id)
 
     leaving = [
         node
@@ -102,10 +102,7 @@ async def preview(cluster: Cluster, stamps: Stamps, layout: Layout, count: bool)
     for keeper in list(stamps.keepers.values()) if count else ():
         kept = new.by_store.get(keeper.node.store_id)
         if keeper.endpoint and keeper.holds_ours and (tidies or not kept):
-
-            def goes(key: bytes, kept: Member | None = kept) -> bool:
-                return kept is None or layout.holder(key) != kept.name
-
+            goes = partial(layout.is_stray, kept.name) if kept else bool
             with contextlib.suppress(HttpError, TimeoutError):
                 async with asyncio.timeout(EXAMINE_SECONDS):
                     total += await clients.count_keys(keeper.endpoint, goes)

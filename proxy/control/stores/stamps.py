@@ -139,6 +139,12 @@ class Stamps:
         keepers = (k for k in self.keepers.values() if self.address_of(k.node) and not k.reason)
         return {k.node.store_id: k.endpoint.run for k in keepers if k.endpoint}
 
+    def may_be_serving(self, store: str) -> bool:
+        """Whether a member is up for this instance, or in use by another."""
+        keepers = (k for k in self.keepers.values() if k.node.store_id == store and k.holds_ours)
+        is_up = any(self.address_of(keeper.node) for keeper in keepers)
+        return is_up or any(store in note.servers for note in self.peers.others.values())
+
     async def refresh(self, timeout: float | None = None) -> bool:
         """Visit every member that is up. Return whether that was done in time."""
         now = time.monotonic()
