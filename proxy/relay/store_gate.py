@@ -27,7 +27,7 @@ class StoreGate:
         self.renew(lease)
 
     def renew(self, lease: float) -> None:
-        self.lease = 0.0 if self.view.is_behind else lease
+        self.lease = lease
         self.resume()
 
     def wait(self, retry: Callable[[], None]) -> bool:

@@ -48,6 +48,10 @@ class _Unmoved(HttpError):
     """Both nodes answer, yet the key has stayed where it was."""
 
 
+class _Overtaken(Exception):
+    """The ring has changed under a write that has not been carried out yet."""
+
+
 class Write(StoreExchange, WholeBodyExchange):
     """Once begun it goes on to its end, even if the client leaves."""
 
@@ -159,6 +163,10 @@ class Write(StoreExchange, WholeBodyExchange):
             self._check(self._primary if self._value is not None else None)
         except HttpError as error:
             return self.give_up(as_client_sees(error.answer))
+        except _Overtaken:
+            del self.downstream.worker.gate.open_writes[self]
+            self._waiting_since = 0.0
+            return self.route()
         self._send(self._primary, self._final_command())
 
     async def _clear(self, other: Node) -> None:
@@ -222,7 +230,9 @@ class Write(StoreExchange, WholeBodyExchange):
             node.inflight -= 1
 
     def _check(self, node: Node | None) -> None:
-        if node is not None and not node.usable:
-            raise HttpError(answers.NO_NODE)
-        if perf_counter() >= self.downstream.worker.gate.lease:
+        gate = self.downstream.worker.gate
+        if perf_counter() >= gate.lease:
             raise HttpError(answers.BEHIND)
+        if node is not None and not node.usable:
+            is_overtaken = gate.open_writes[self] != gate.view.epoch
+            raise _Overtaken if is_overtaken else HttpError(answers.NO_NODE)

@@ -18,7 +18,9 @@ AUTHORIZATION = {"Authorization": "Bearer s3cret"}
 MAX_WEIGHT = 100
 
 # Rules that the schema can give only in words, so input that fits it may still break them.
-RULES_IN_WORDS = re.compile("must be printable|already a node with|already has the address")
+RULES_IN_WORDS = re.compile(
+    "must be printable|already a node with|already has the address|applies only to stores"
+)
 LIMITS = re.compile("must be (greater|less) than|must be a finite|must be a valid number")
 
 CONFIG = {
@@ -147,7 +149,8 @@ def test_the_schema_is_valid_and_has_every_call(document):
 
 def test_the_schema_describes_the_token_versions_and_problems(document):
     add = document["paths"]["/nodes"]["post"]
-    assert [parameter["name"] for parameter in add["parameters"]] == ["dry_run", "If-Match"]
+    names = [parameter["name"] for parameter in add["parameters"]]
+    assert names == ["dry_run", "force", "If-Match"]
     assert "ETag" in add["responses"]["201"]["headers"]
     assert list(add["responses"]["412"]["content"]) == ["application/problem+json"]
     assert document["components"]["securitySchemes"]["token"]["scheme"] == "bearer"

@@ -109,6 +109,7 @@ def test_commands_in_the_container_find_the_generated_token(stack, run):
     assert proxy.session.get(f"http://{proxy.admin_address}/nodes").status_code == 401
     assert "memcached-1" in execute(proxy, ringproxy_command("nodes")).stdout
     assert health_check(proxy) == 0
+    assert proxy.stop() == 0  # One that was killed would hold up the other's resizes for a while.
 
 
 def test_promtool_accepts_the_metrics(stack):

@@ -52,6 +52,7 @@ def test_a_malformed_list_of_tags_is_refused(value):
 def test_counters_kept_with_if_match_through_two_instances_are_exact_during_resizes(run, kind):
     pool = SharedPool(run, kind, "abc", "a", store={"move_rate": 10})
     keys = [f"/counter{n}" for n in range(12)]
+    pool.etcd_cable.lag = 0.15  # The first learns of each ring from the stamps, before etcd.
 
     def count_up(proxy):
         done = 0
@@ -65,11 +66,11 @@ def test_counters_kept_with_if_match_through_two_instances_are_exact_during_resi
                     if old.status == 200
                     else {"If-None-Match": "*"}
                 )
-                status = client.request(
-                    "PUT", key, condition, b"%d" % (int(old.body or 0) + 1)
-                ).status
-                assert status in (204, 412)
-                done += status == 204
+                put = client.request("PUT", key, condition, b"%d" % (int(old.body or 0) + 1))
+                assert put.status in (204, 412), put.body
+                done += put.status == 204
+                plain = client.request("PUT", f"{key}-plain", body=b"v")
+                assert plain.status == 204, plain.body
         return done
 
     resized = False

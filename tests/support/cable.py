@@ -24,6 +24,7 @@ class Cable:
         self.url = f"http://{self.address}"
         self.target = port
         self.sent = bytearray()  # the start of what went to the server
+        self.lag = 0  # seconds by which each reply is held back
         self._rewrite = rewrite
         self._greeting = greeting
         self._links = set()
@@ -91,6 +92,8 @@ class Cable:
                 if self._greeting and data.startswith(self._greeting[0]):
                     source.sendall(self._greeting[1])
                     time.sleep(0.02)  # so that it is read alone
+                if self.lag and source is link[1]:
+                    time.sleep(self.lag)
                 if link not in self._stalled:
                     sink.sendall(data if source is link[0] else self._rewrite(data))
             sink.shutdown(socket.SHUT_WR)

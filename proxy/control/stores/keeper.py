@@ -81,6 +81,10 @@ class Keeper:
                     # Workers check the run, so what has been decided of it can stand.
                     if self.reason:
                         self._decide(str(error), self.endpoint)
+                except Exception:  # Were this task to end, the store would be used unwatched.
+                    log.exception("the stamp of node %s could not be checked", self.node.name)
+                    self._disconnect()
+                    self._decide("the node's stamp could not be checked", self.endpoint)
                 self.looked_at = began
                 self._stamps.on_visit(began)
                 is_awaited = self.reason is CHECKING and self._address is not None
