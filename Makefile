@@ -7,7 +7,7 @@ demo: .venv/.runtime
 	@exec $(BIN)/ringproxy demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import gc
+import os
 import signal
 import sys
 
@@ -9,9 +11,12 @@ _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def main() -> None:
+    # Or else importing numpy starts a thread for each CPU, here and in every worker.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.argv[1:2] == ["serve"]:
         # No reload is lost: the settings are read only after the real handler is in place.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        gc.disable()  # until the imports are over, which leave nothing to collect
     try:
         from proxy.cli.main import app
 

@@ -3,6 +3,7 @@
 Each imports what it needs when it runs, so that `--help` and the client commands start quickly.
 """
 
+import gc
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Annotated, Any
@@ -116,6 +117,8 @@ def _run(service: Coroutine[Any, Any, None]) -> None:
     from proxy.control.errors import StartError
     from proxy.link.logs import start_logging
 
+    gc.freeze()
+    gc.enable()
     start_logging()
     try:
         uvloop.run(service)

@@ -21,7 +21,6 @@ REPLY_TIMEOUT = 2
 START_TIMEOUT = 60
 
 _WORKER_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",  # or importing numpy starts a thread for each CPU
     # glibc would hand large buffers back to the kernel, and fault them in again at the next read.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(4 << 20),

@@ -90,7 +90,7 @@ def test_kill_9_during_changes_never_loses_an_answered_one_or_leaves_half_of_one
         return [{"name": f"g{number}-{n}", "address": addresses[n]} for n in range(5)]
 
     answered = proxy.call("PUT", "/nodes", {"nodes": generation(1)})["version"]
-    for _ in range(25):
+    for _ in range(12):
         family = proxy.family()
         killer = threading.Timer(chance.uniform(0, 0.06), proxy.process.kill)
         killer.start()

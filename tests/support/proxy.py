@@ -1,6 +1,7 @@
 """A real `ringproxy serve`."""
 
 import json
+import os
 import signal
 import subprocess
 from urllib.parse import quote
@@ -20,7 +21,8 @@ class Proxy(Server):
     connect_timeout = None  # for those that do not set their own; None leaves the default
 
     def __init__(self, nodes=(), *, cpus=None, env=None, port=None, **settings):
-        super().__init__(port=port, cpus=cpus, env=env)
+        # Loading the system's certificates takes a tenth of each start, and no test needs them.
+        super().__init__(port=port, cpus=cpus, env={"SSL_CERT_FILE": os.devnull} | (env or {}))
         self.admin_port = free_port()
         self.admin_address = f"127.0.0.1:{self.admin_port}"
         self.admin_url = f"http://{self.admin_address}"
