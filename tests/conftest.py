@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 raise_file_limit()
 # On a busy machine the default second can pass, and the request would go to another node.
 Proxy.connect_timeout = 10
+Proxy.may_fork = True
 # The proxy is started hundreds of times, and would compile itself afresh each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 for name in [name for name in os.environ if name.startswith("RINGPROXY_")]:

@@ -84,17 +84,21 @@ class Server:
     def launch(self):
         """Start without waiting."""
         pinning = ["taskset", "-c", str(self.cpus)] if self.cpus is not None else []
-        with open(self.directory / "log", "ab") as log:
-            self.process = subprocess.Popen(
-                [*pinning, *map(str, self.command())],
+        (log := self.directory / "log").touch()
+        self.process = self.spawn([*pinning, *map(str, self.command())], log)
+        return self
+
+    def spawn(self, command, log):
+        with open(log, "ab") as file:
+            return subprocess.Popen(
+                command,
                 cwd=self.directory,
                 env=os.environ | self.env,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=file,
+                stderr=file,
                 start_new_session=True,
             )
-        return self
 
     def wait_ready(self):
         def ready():

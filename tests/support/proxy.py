@@ -10,6 +10,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.client import Client
+from tests.support.forking import Fork
 from tests.support.processes import Server, free_port, ringproxy_command, wait_until
 
 UNPROBED = "the node has not answered its first probe yet"
@@ -19,10 +20,10 @@ class Proxy(Server):
     """`nodes` maps names to addresses, or is a list as in the file. The rest are settings."""
 
     connect_timeout = None  # for those that do not set their own; None leaves the default
+    may_fork = False
 
     def __init__(self, nodes=(), *, cpus=None, env=None, port=None, **settings):
-        # Loading the system's certificates takes a tenth of each start, and no test needs them.
-        super().__init__(port=port, cpus=cpus, env={"SSL_CERT_FILE": os.devnull} | (env or {}))
+        super().__init__(port=port, cpus=cpus, env=env)
         self.admin_port = free_port()
         self.admin_address = f"127.0.0.1:{self.admin_port}"
         self.admin_url = f"http://{self.admin_address}"
@@ -45,6 +46,11 @@ class Proxy(Server):
 
     def command(self):
         return ringproxy_command("serve", "--config", self.config_file)
+
+    def spawn(self, command, log):
+        if self.may_fork and not self.env and command[:1] == ringproxy_command():
+            return Fork(command, self.directory, dict(os.environ), log)
+        return super().spawn(command, log)
 
     def launch(self):
         self._starts = self.log.count("listening on") if self.process else 0
