@@ -124,7 +124,7 @@ class Change(BaseModel):
     version: int
     moved: float = Field(description="The exact fraction of the key space that changes owner.")
     keys_to_delete: int | None = Field(
-        None, description="In a dry run on stores: how many keys would be deleted or dropped."
+        None, description="In a dry run on stores with a prefix: the keys to be deleted or dropped."
     )
     nodes: list[NodeStatus]
     transition: TransitionStatus | None

@@ -266,7 +266,7 @@ async def _change(call: Call, edit: Edit) -> Change:
     return Change(
         version=outcome.layout.membership.version,
         moved=outcome.moved,
-        keys_to_delete=doomed if dry_run and cluster.stores else None,
+        keys_to_delete=doomed if dry_run and cluster.stamps else None,
         nodes=node_statuses(cluster, outcome.layout),
         transition=transition_status(cluster, outcome.layout),
     )

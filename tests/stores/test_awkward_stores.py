@@ -136,3 +136,36 @@ def test_slow_readers_of_a_large_value_take_bounded_memory_here_and_in_the_store
 def peak_mib(process):
     with open(f"/proc/{process.pid}/status") as status:
         return int(re.search(r"VmHWM:\s*(\d+)", status.read())[1]) >> 10
+
+
+def fill_sizes(store, largest):
+    """Leave a memcached that does not evict no room for any value up to a size."""
+    size = 100
+    while size < largest:
+        numbers = range((1 << 20) // size + 2)
+        value = bytes(size)
+        store.say(b"".join(b"ms %d:%d %d q\r\n%b\r\n" % (size, n, size, value) for n in numbers))
+        size += size // 6
+
+
+def test_a_full_memcached_that_does_not_evict_still_tells_instances_of_each_other(run):
+    pool = Pool(run, lambda: Memcached(["-M", "-m", 2]), "ab", "a")
+    write_all(pool.proxy)
+    fill_sizes(pool.stores["a"], 2000)
+    second = pool.start_proxy(run, "a")
+    refusal = pool.proxy.admin("POST", "/nodes", {"name": "b", "address": pool.nodes("b")["b"]})
+    assert (refusal.status_code, "uses these stores too" in refusal.text) == (409, True)
+    assert read_all(second) == WHOLE
+    second.stop()
+    pool.add("b")
+    pool.settle()
+    assert read_all(pool.proxy) == WHOLE
+
+
+def test_an_instance_that_can_stamp_no_store_does_not_use_them(run):
+    store = run(Memcached(["-M", "-m", 2]))
+    fill_sizes(store, 600_000)
+    proxy = run(Proxy({"a": store.address}, backend="memcached", health={"interval": 0.1}))
+    assert (proxy.get("/k").status, "refuses its stamp" in proxy.log) == (503, True)
+    store.say(b"cache_memlimit 128\r\n")
+    wait_until(lambda: proxy.get("/k").status == 404)

@@ -233,6 +233,21 @@ def test_a_lost_state_file_does_not_bring_back_a_store_that_was_dropped(start_po
     assert read_all(proxy) == WHOLE
 
 
+def test_a_lost_state_file_does_not_bring_back_a_server_that_a_node_has_left(start_pool):
+    pool = start_pool("abc", "ab")
+    proxy = pool.proxy
+    write_all(proxy, b"old")
+    proxy.call("PATCH", "/nodes/b?force=true", {"address": pool.stores["c"].address})
+    pool.settle()
+    write_all(proxy)
+    proxy.stop()
+    (proxy.directory / "ringproxy.db").unlink()
+    assert b"old" not in read_all(proxy.start())
+    pool.settle()
+    assert b"old" not in read_all(proxy)
+    assert "the state is old or was lost" in proxy.log
+
+
 def test_a_warm_pool_is_kept_as_it_is_and_its_misplaced_keys_never_come_back(run, kind):
     stores = dict(zip("ab", run(kind(), kind()), strict=True))
     for store in stores.values():

@@ -204,3 +204,14 @@ def test_an_instance_with_other_nodes_and_no_etcd_serves_nothing_and_harms_nothi
     odd.settle()
     assert read_all(odd) == WHOLE
     assert pool.is_whole()
+
+
+def test_with_no_prefix_the_ring_does_not_change_while_an_instance_has_lost_etcd(run):
+    pool = SharedPool(run, Redis, "ab", store={"key_prefix": ""})
+    pool.etcd_cable.close()
+    wait_until(lambda: "cut off" in pool.second.admin("GET", "/instances").text)
+    refusal = pool.second.admin("DELETE", "/nodes/b")
+    assert (refusal.status_code, "has lost etcd" in refusal.text) == (409, True)
+    pool.etcd_cable.start()
+    wait_until(lambda: "cut off" not in pool.second.admin("GET", "/instances").text)
+    assert pool.second.remove("b", dry_run="true")["keys_to_delete"] is None

@@ -91,19 +91,18 @@ class Database:
         row = document, xxh3_64_hexdigest(document)
         await self.transact(lambda db: db.execute("REPLACE INTO state VALUES (1, ?, ?)", row))
 
-    async def remember(self, facts: dict[str, str]) -> None:
-        """Replace what this instance alone knows, apart from the file's id."""
-        facts = facts | {"file": self.id}
-        gone = [(name,) for name in self.facts.keys() - facts.keys()]
+    async def remember(self, facts: dict[str, str], replacing: str) -> None:
+        """Keep what this instance alone knows. Other facts whose names begin `replacing` go."""
+        gone = {name for name in self.facts.keys() - facts.keys() if name.startswith(replacing)}
         changed = list(facts.items() - self.facts.items())
 
         def write(db: sqlite3.Connection) -> None:
-            db.executemany("DELETE FROM facts WHERE name = ?", gone)
+            db.executemany("DELETE FROM facts WHERE name = ?", [(name,) for name in gone])
             db.executemany("REPLACE INTO facts VALUES (?, ?)", changed)
 
         if gone or changed:
             await self.transact(write)
-            self.facts = facts
+            self.facts = {name: was for name, was in self.facts.items() if name not in gone} | facts
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -15,9 +15,11 @@ from proxy.http.answers import HttpError
 from proxy.link.connection import Turn
 from proxy.link.dialing import Dialer, Endpoint
 from proxy.stores import PROTOCOLS
-from proxy.stores.base import COUNT, RESERVED, STAMP, Failure, Item, StoreConnection, unfit
+from proxy.stores.base import ABSENT, COUNT, RESERVED, STAMP, Failure, Item, StoreConnection, unfit
 
 log = logging.getLogger(__name__)
+
+MAX_STAMP_BYTES = 500_000
 
 
 class StoreClients:
@@ -57,8 +59,21 @@ class StoreClients:
         self, connection: StoreConnection, reading: Reading, stamp: Stamp, count: int = 0
     ) -> bool | Failure:
         """Replace the stamp that was read, and then the count if one is given."""
-        swaps = [(self.prefix + STAMP, reading.stamp_token, Item(stamp.model_dump_json().encode()))]
+        key, data = self.prefix + STAMP, stamp.model_dump_json().encode()
+        swaps = [(key, reading.stamp_token, Item(data))]
         (done,) = await connection.swap(swaps, self._timeout, counted=False)
+        # A full memcached with -M drops the old value as it refuses the new. It keeps values by
+        # size, so that may have made room, or there may be some among the larger ones.
+        size = len(data)
+        while (
+            isinstance(done, Failure)
+            and "out of memory" in str(HttpError(done.answer))
+            and size < MAX_STAMP_BYTES
+        ):
+            item, size = Item(data.ljust(size)), size + size // 5
+            swaps = [(key, token, item) for token in (reading.stamp_token, ABSENT)]
+            replaced, added = await connection.swap(swaps, self._timeout, counted=False)
+            done = replaced is True or added
         if done is True and count:
             swaps = [(self.prefix + COUNT, reading.count_token, Item(b"%d" % count))]
             await connection.swap(swaps, self._timeout, counted=False)

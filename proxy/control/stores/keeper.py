@@ -51,6 +51,7 @@ class Keeper:
         self._closed_since = 0.0
         self._wipe: asyncio.Task[None] | None = None
         self._renewed_at = 0.0
+        self._is_refused = False  # The store did not take the last stamp.
         self.task = asyncio.create_task(self._run())
 
     @property
@@ -118,8 +119,11 @@ class Keeper:
             began, counts = time.perf_counter(), self.known.highest(connection.run)
             reading = await self._clients.read_stamp(connection)
             if await self._act(connection, endpoint, reading, counts):
-                self._renewed_at = began
-                return self._stamps.renew_lease(began)
+                # Other instances wait only for those that they can see in a stamp.
+                if not self._is_refused:
+                    self._renewed_at = began
+                    self._stamps.renew_lease(began)
+                return
 
     async def _act(
         self, connection: StoreConnection, at: Endpoint, reading: Reading, counts: dict[str, int]
@@ -160,7 +164,7 @@ class Keeper:
         done = await self._write(connection, reading, stamp, count)
         if done is False:
             return False
-        # A full store may refuse the stamp, and can be read all the same.
+        # A store that refuses the stamp can be used all the same, while another takes one.
         if isinstance(done, Failure) and stamp.wiping:
             raise HttpError(done.answer)
         self._conclude(at, stamp, count or reading.count, awaited)
@@ -250,8 +254,10 @@ class Keeper:
         self, connection: StoreConnection, reading: Reading, stamp: Stamp, count: int
     ) -> bool | Failure:
         done = await self._clients.write_stamp(connection, reading, stamp, count)
+        if isinstance(done, Failure) and not self._is_refused:
+            log.warning("node %s refuses its stamp: %s", self.node.name, HttpError(done.answer))
         if done is not False:
-            self.stamp = stamp
+            self.stamp, self._is_refused = stamp, done is not True
         return done
 
     def _conclude(self, at: Endpoint, stamp: Stamp, count: int, awaited: str | None) -> None:

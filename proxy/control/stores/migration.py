@@ -27,6 +27,10 @@ log = logging.getLogger(__name__)
 
 BUSY_INTERVAL = 0.1
 RETRY_SECONDS = 0.5
+LOST_STATE = (
+    "the stores last followed another ring, so the state is old or was lost; if a node is missing, "
+    "add it before any write, or its keys will count as old"
+)
 
 
 class Migration:
@@ -77,6 +81,8 @@ class Migration:
         found = {name: k.stamp for name, k in stamps.keepers.items() if k.stamp}
         if top := stamps.ahead:
             new = recovery.catch_up(membership, found, top, not stamps.strangers, self._placement)
+            if new.epoch > top.epoch:
+                log.warning(LOST_STATE)
         else:
             # What another instance finds at its address may be the member's own contents.
             in_use = {store for note in self._peers.others.values() for store in note.servers}

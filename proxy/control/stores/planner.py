@@ -10,7 +10,7 @@ from proxy.control.layout import Layout
 from proxy.control.membership import Member, Membership
 from proxy.control.stores.examination import Holds, examine
 from proxy.control.stores.moves import in_epoch, is_readdressed, plan_move
-from proxy.control.stores.stamp import ring_of
+from proxy.control.stores.stamp import addresses_of, ring_of
 from proxy.control.stores.stamps import Stamps
 from proxy.http.answers import HttpError
 
@@ -26,7 +26,13 @@ async def plan_stores(
     if new == old:
         return new
     if stamps is None:
-        return _checked(cluster, old, in_epoch(old, new.settled()) if old.version else new)
+        new = in_epoch(old, new.settled()) if old.version else new
+        if new.epoch != old.epoch and (cut_off := min(cluster.peers.cut_off, default=None)):
+            raise Busy(
+                f"{cluster.peers.describe(cut_off)} has lost etcd, and with no store.key_prefix "
+                "there are no stamps to tell it of a new ring; wait for it, or stop it"
+            )
+        return _checked(cluster, old, new)
     answering = set() if force else await _answering(cluster, stamps, old, new)
     untidy = any(keeper.stamp and keeper.stamp.untidy for keeper in stamps.keepers.values())
     planned = plan_move(old, new, cluster.settings.ring.build_placement(), answering, untidy)
@@ -38,7 +44,10 @@ async def plan_stores(
             raise Busy(
                 "the stores follow a newer ring than this instance's; give it the same nodes"
             )
-        return new.settled().but(epoch=top.epoch)  # Another instance has moved the keys.
+        # Another instance has moved the keys. If it has other addresses, the stamps there decide.
+        return new.settled().but(
+            epoch=top.epoch if top.addresses == addresses_of(new) else old.epoch
+        )
     if strangers := stamps.strangers:
         raise Busy(
             f"instance {strangers[0]} uses these stores too, but does not share this one's state; "

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 from proxy.control.membership import Membership
 from proxy.control.stores.moves import Whereabouts, as_joiner, finish, take_over
-from proxy.control.stores.stamp import Stamp, ring_of
+from proxy.control.stores.stamp import Stamp, addresses_of, ring_of
 from ring import Placement
 
 
@@ -17,7 +17,10 @@ def catch_up(
 ) -> Membership:
     """The stamps, of which `top` is the newest, have a ring that we do not: our state was lost."""
     current = {name: stamp for name, stamp in found.items() if stamp.epoch == top.epoch}
-    if top.ring == ring_of(membership) and all(s.name == name for name, s in current.items()):
+    # A member whose stamp is older may be at a server that its name has since left.
+    is_there = top.addresses == addresses_of(membership) or len(current) == len(membership.nodes)
+    is_named = all(stamp.name == name for name, stamp in current.items())
+    if top.ring == ring_of(membership) and is_there and is_named:
         return membership.but(epoch=top.epoch)
     if not alone:
         return membership

@@ -40,6 +40,7 @@ class Stamp(BaseModel):
     name: str = ""  # that member's name
     epoch: int = 0
     ring: str = ""  # see `ring_of`
+    addresses: str = ""  # see `addresses_of`
     written: int = -1  # No store of the pool has been written under a later epoch.
     run: str = ""  # the run of the server that was last seen with these contents
     resumed: int = 0  # the count when that run began
@@ -120,3 +121,9 @@ def ring_of(membership: Membership) -> str:
     if transition := membership.transition:
         parts += [transition.before, transition.holders, transition.strays, membership.is_preparing]
     return xxh3_64_hexdigest(json.dumps(parts, sort_keys=True).encode())
+
+
+def addresses_of(membership: Membership) -> str:
+    """A digest of where each name is. Instances without etcd may spell that differently."""
+    addresses = {node.name: str(node.target) for node in membership.nodes}
+    return xxh3_64_hexdigest(json.dumps(addresses, sort_keys=True).encode())

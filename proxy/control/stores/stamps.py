@@ -19,7 +19,15 @@ from proxy.control.state.peers import Peers
 from proxy.control.stores.clients import StoreClients
 from proxy.control.stores.keeper import CHECKING, Keeper
 from proxy.control.stores.neighbours import Neighbours
-from proxy.control.stores.stamp import LEASE_SECONDS, Known, Presence, Reading, Stamp, ring_of
+from proxy.control.stores.stamp import (
+    LEASE_SECONDS,
+    Known,
+    Presence,
+    Reading,
+    Stamp,
+    addresses_of,
+    ring_of,
+)
 from proxy.control.waiting import Signal
 from proxy.http.answers import HttpError
 from proxy.link.dialing import Endpoint
@@ -57,7 +65,7 @@ class Stamps:
         self._database = database
         self._on_change = on_change
         self._membership = Membership()
-        self._ring = ring_of(self._membership)
+        self._ring, self._addresses = ring_of(self._membership), ""
         self._known = {
             name.removeprefix("store "): Known.model_validate_json(value)
             for name, value in database.facts.items()
@@ -77,6 +85,7 @@ class Stamps:
             remembered = int(self._database.facts.get("written", epoch - 1))
             self._assumed_written = epoch if admitted else remembered
         self._membership, self._ring = membership, ring_of(membership)
+        self._addresses = addresses_of(membership)
         self.clients.foreign_prefixes = {prefix.encode() for prefix in membership.foreign_prefixes}
         old = {(k.node.store_id, k.node.address): k for k in self.keepers.values()}
         self.keepers = {}
@@ -169,8 +178,9 @@ class Stamps:
 
     async def remember(self) -> None:
         facts = {f"store {store}": known.model_dump_json() for store, known in self._known.items()}
+        facts |= {"pool": self.pool, "written": str(self.written)}
         with contextlib.suppress(Unavailable):  # It is tried again in a moment.
-            await self._database.remember(facts | {"pool": self.pool, "written": str(self.written)})
+            await self._database.remember(facts, replacing="store ")
 
     async def leave(self) -> None:
         """Call once the workers have stopped, so that nobody waits for this instance."""
@@ -221,7 +231,8 @@ class Stamps:
         return self.dated(Stamp(pool=self.pool, store=node.store_id), node)
 
     def dated(self, stamp: Stamp, node: Member) -> Stamp:
-        return stamp.but(name=node.name, epoch=self._membership.epoch, ring=self._ring)
+        epoch = self._membership.epoch
+        return stamp.but(name=node.name, epoch=epoch, ring=self._ring, addresses=self._addresses)
 
     def signed(self, stamp: Stamp, vouched: str) -> Stamp:
         own = Presence(
