@@ -70,7 +70,9 @@ class Cluster:
         self.agreement = Agreement(workers, peers, self.stamps, on_change)
         limit = settings.state.journal_entries
         shared = SharedHints(state.mirror, peers, limit, on_change) if state.mirror else None
-        self.accounts = Accounts(settings, journal, shared, self.health, peers, on_change)
+        self.accounts = Accounts(
+            settings, journal, shared, self.health, peers, state.database, on_change
+        )
         self.hot_keys = HotKeys()
         self.on_new_layout: Callable[[], None] = lambda: None
         self.start_replays: Callable[[], list[asyncio.Task[None]]] = list
@@ -88,7 +90,7 @@ class Cluster:
         if self.stamps:
             self.stamps.follow(membership)
         await self._follow_servers()
-        await self.accounts.mark_the_returned()
+        await self.accounts.share_changes()
         self.peers.tell(version=membership.version)
         if any(account.new_in for account in self.accounts.by_name.values()):
             await self.peers.changed.until(

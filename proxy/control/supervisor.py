@@ -101,6 +101,7 @@ class Supervisor:
             for errand in self._errands:
                 errand.cancel()
             self.cluster.accounts.close()
+            await self.cluster.accounts.remember()
             self.cluster.sender.close_idle()
             if self.cluster.stamps:
                 await self.cluster.stamps.leave()

@@ -137,6 +137,8 @@ def test_whatever_etcd_holds_the_last_ring_is_served_and_the_value_is_left_alone
         (good | {"surprise": 1}, "surprise: unknown key"),
         ({}, "is damaged"),
         ({"format": 99}, "a newer release"),
+        ({"format": 1}, "has no membership"),
+        (good | {"history": [good["history"][0] | {"summary": "\ud800"}]}, "not ringproxy's JSON"),
         (good | {"shape": good["shape"] | {"key": ["{path}"]}}, "would place keys differently"),
         (good | {"membership": {"version": 9, "nodes": [nodes[0] | {"weight": 1e9}]}}, "points"),
     ]:
@@ -147,8 +149,9 @@ def test_whatever_etcd_holds_the_last_ring_is_served_and_the_value_is_left_alone
         assert etcd.get("/ringproxy/state") == value
     assert "serving on the last ring" in proxy.log
 
-    for folder in ("instances", "roster", "hints", "claims"):
+    for folder in ("instances", "roster", "hints", "claims", "former"):
         etcd.put(f"/ringproxy/{folder}/odd", b"\xff")
+        etcd.put(f"/ringproxy/{folder}/\udcff", b"")
     etcd.put("/ringproxy/state", b"[")
     fresh = run(Proxy(state=on(etcd)))
     assert proxy.restart().get("/").node == "a"

@@ -1,6 +1,7 @@
 """A purge that one instance has acknowledged holds through the other."""
 
 import concurrent.futures
+import shutil
 
 import pytest
 
@@ -157,3 +158,82 @@ def test_a_cache_whose_hints_overflow_is_out_for_both_until_either_is_told_it_is
         wait_until(lambda proxy=proxy: "more than the journal" in proxy.nodes()["a"]["reason"])
     assert shop.second.call("DELETE", "/nodes/a/invalidations")["complete"] is True
     shop.first.wait_serving("a")
+
+
+def test_hints_follow_a_cache_through_a_new_name_and_then_a_new_address(shop, run):
+    shop.cables["a"].close()
+    assert shop.purge(shop.first) == {202}
+    nodes = [{"name": new, "address": shop.cables[old].address} for new, old in ("xa", "bb")]
+    shop.second.call("PUT", "/nodes", {"nodes": nodes})
+    shop.second.call("PATCH", "/nodes/x", {"address": run(Cable(shop.cables["a"].target)).address})
+    shop.second.wait_serving("x")
+    assert shop.read(shop.second) == {("x", "2"), ("b", "2")}
+
+
+def test_an_instance_keeps_its_purges_for_a_cache_that_left_before_it_began(shop, run):
+    shop.second.remove("a")
+    third = run(Proxy(state=on(shop.etcd), purge=shop.second.settings["purge"]))
+    assert shop.purge(third) == {200}
+    shop.second.add("a", shop.cables["a"].address)
+    assert shop.versions(shop.second) == {"2"}
+    shop.second.wait_serving("a")
+    assert shop.read(shop.second) == {("a", "2"), ("b", "2")}
+
+
+def test_a_cache_with_hints_stays_out_for_an_instance_that_restarts_while_etcd_is_down(shop):
+    shop.cables["a"].close()
+    assert shop.purge(shop.first) == {202}
+    shop.etcd.kill()
+    shop.cables["a"].start()
+    shop.first.stop()
+    assert shop.read(shop.first.start()) == {("b", "2")}
+    shop.etcd.start()
+    shop.first.wait_serving("a")
+    assert shop.read(shop.first) == {("a", "2"), ("b", "2")}
+
+
+def test_an_instance_that_takes_no_purges_holds_a_new_cache_back_for_one_that_does(shop):
+    shop.second.configure(purge={})
+    shop.second.restart()
+    shop.etcd_cable.close()
+    shop.second.add("c", shop.cables["c"].address)
+    assert "does not yet know to purge" in shop.second.nodes()["c"]["reason"]
+
+
+@pytest.mark.parametrize("loss", ["prefix", "data", "latest data"])
+def test_purges_hold_through_both_instances_after_etcd_has_lost_its_keys(shop, loss):
+    etcd, data = shop.etcd, shop.etcd.directory / "data"
+
+    def write_other_keys(count):
+        for _ in range(count):
+            etcd.put("/other", b"")
+
+    backup = shutil.copytree(data, etcd.directory / "backup")
+    write_other_keys(100)
+    shop.cables["a"].bar(shop.second)
+    assert shop.purge(shop.second, ["/other"]) == {202}
+    shop.first.wait_serving("a")
+    if loss == "prefix":
+        etcd.delete("/ringproxy/")
+    else:
+        shop.etcd_cable.close()
+        etcd.kill()
+        shutil.rmtree(data)
+        if loss == "latest data":
+            backup.rename(data)
+        etcd.start()
+        if loss == "latest data":  # Its revision overtakes the one that the first had reached.
+            shop.second.call("PATCH", "/nodes/b", {"weight": 1.01})
+            write_other_keys(200)
+        shop.etcd_cable.start()
+
+    def are_in_step():
+        listings = [proxy.call("GET", "/instances") for proxy in (shop.first, shop.second)]
+        rows = [(i["state"], i["version"], i["trouble"]) for x in listings for i in x["instances"]]
+        return rows == [("live", 1 + (loss == "latest data"), None)] * 4
+
+    wait_until(lambda: len(etcd.under("/ringproxy/roster/")) == 2 and are_in_step())
+    shop.first.wait_serving("a")
+    path = shop.first.key_owned_by("a", "/")
+    shop.etcd_cable.lag = 0.1
+    assert (shop.purge(shop.second, [path]), shop.first.get(path).text) == ({202}, "2")

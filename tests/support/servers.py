@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import platform
 import subprocess
 
@@ -107,21 +108,27 @@ class Etcd(Server):
         return response.json()
 
     def put(self, key, value):
-        self.call("kv/put", {"key": _encode(key.encode()), "value": _encode(value)})
+        self.call("kv/put", {"key": _encode(os.fsencode(key)), "value": _encode(value)})
 
     def get(self, key):
         return self.under(key)[key]
 
+    def delete(self, prefix):
+        self.call("kv/deleterange", _span(prefix))
+
     def under(self, prefix):
-        span = {"key": _encode(prefix.encode()), "range_end": _encode(prefix.encode() + b"\xff")}
         return {
             base64.b64decode(pair["key"]).decode(): base64.b64decode(pair.get("value", ""))
-            for pair in self.call("kv/range", span).get("kvs", ())
+            for pair in self.call("kv/range", _span(prefix)).get("kvs", ())
         }
 
     def is_leader(self):
         status = self.call("maintenance/status")
         return status.get("leader") == status["header"]["member_id"]
+
+
+def _span(prefix):
+    return {"key": _encode(prefix.encode()), "range_end": _encode(prefix.encode() + b"\xff")}
 
 
 def _encode(data):

@@ -12,9 +12,11 @@ from urllib.parse import quote
 from config.settings import Settings
 from proxy.control.errors import Unavailable
 from proxy.control.health import Health
+from proxy.control.invalidation.absences import Absences
 from proxy.control.invalidation.journal import EVERY_NODE, Entry, Journal
 from proxy.control.invalidation.shared import SharedHints
 from proxy.control.membership import Member, Membership
+from proxy.control.state.database import Database
 from proxy.control.state.peers import Peers
 from proxy.link.dialing import Endpoint
 
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 UNKNOWN = -1
 # How long after an instance has said that it knows of a change its workers may not.
 SWITCH_SECONDS = 2
+
+HINTED = "hinted "  # begins the names of facts in the state file
 
 CATCHING_UP = "the node has invalidations to catch up on"
 
@@ -76,6 +80,7 @@ class Accounts:
         shared: SharedHints | None,
         health: Health,
         peers: Peers,
+        database: Database,
         on_change: Callable[[], None],
     ) -> None:
         self.journal = journal
@@ -85,18 +90,29 @@ class Accounts:
         self.own_mark = f"held/{peers.id}"
         self._is_store = settings.backend != "http"
         self._can_wipe = settings.moves_keys
-        self._shares_purges = shared is not None and bool(settings.purge.allow)
-        self._away: set[str] = set()  # the identities of former caches that have no mark yet
-        self._marking = asyncio.Lock()
+        self.absences = (
+            Absences(journal, shared, peers, self.own_mark)
+            if shared and not self._is_store
+            else None
+        )
+        self._database = database
+        # The keys of the accounts that had hints in etcd when this instance last ran.
+        facts = database.facts if shared else ()
+        self._hinted = {name.removeprefix(HINTED) for name in facts if name.startswith(HINTED)}
         self._health = health
         self._peers = peers
         self._on_change = on_change
+
+    @property
+    def _shares_purges(self) -> bool:
+        return self.absences is not None and self._peers.any_takes_purges
 
     def follow(self, membership: Membership) -> None:
         """Remember where the servers that have left were, and look up those that have come.
 
         Call when the members change, and when one's host name leads to another server.
         """
+        self._forget_hinted()
         old, journal = self.by_name, self.journal
         addresses = {str(account.node.target) for account in old.values()}
         self.by_name = {
@@ -126,8 +142,8 @@ class Accounts:
                 self.set_behind(account, cursor)
             else:
                 journal.set_cursor(account.identities, None)
-        if self._shares_purges and (old or not addresses):
-            self._away = journal.cursors.keys() - in_use
+        if self.absences and (old or arrivals or not addresses):
+            self.absences.follow(in_use, [account.identities for account in arrivals])
 
     def _open(self, node: Member, last: Account | None) -> Account:
         monitor = self._health.of(node)
@@ -155,31 +171,28 @@ class Accounts:
                 Leaver(account.endpoint, version, time.monotonic() + SWITCH_SECONDS)
             )
 
-    async def mark_the_away(self) -> None:
-        """Should a cache that has left return, every instance must wait for our replay to it."""
-        if self._away and self._peers.in_touch and not self._peers.trouble:
-            async with self._marking:
-                away = set(self._away)
-                if await self._mark(away):
-                    self._away -= away
+    async def share_changes(self) -> None:
+        """Call after `follow`, and now and then in case that failed."""
+        if self.absences and self.absences.has_news and self._shares_purges:
+            owed = (a for a in self.by_name.values() if a.new_in and a.lag is not Lag.CURRENT)
+            await self.absences.share({account.key for account in owed})
 
-    async def mark_the_returned(self) -> None:
-        """The same for new caches that this instance has purges for, and has not yet marked."""
-        owed = (a for a in self.by_name.values() if a.new_in and a.lag is not Lag.CURRENT)
-        await self._mark({account.key for account in owed})
+    async def remember(self) -> None:
+        """Should this instance start while etcd is down, the nodes with hints there stay out."""
+        if (shared := self.shared) and shared.is_loaded:
+            hinted = (a for a in self.by_name.values() if shared.of(a.identities))
+            with contextlib.suppress(Unavailable):  # It is tried again in a moment.
+                await self._database.remember({HINTED + a.key: "" for a in hinted}, HINTED)
 
-    async def _mark(self, identities: set[str]) -> bool:
-        if self.shared:
-            unmarked = [i for i in identities if self.own_mark not in self.shared.marks([i])]
-            try:
-                await self.shared.mark(unmarked, self.own_mark)
-            except Unavailable:
-                return False
-        return True
+    def _forget_hinted(self) -> None:
+        if self._hinted and self.shared and self.shared.is_loaded:
+            self._hinted.clear()
+            self._on_change()
 
     def review(self, version: int) -> None:
         """Take note of how far the other instances have got. Call often."""
         now = time.monotonic()
+        self._forget_hinted()
         for account in self.by_name.values():
             if account.new_in and not self._peers.lagging(min(account.new_in, version)):
                 account.new_in = 0
@@ -226,9 +239,9 @@ class Accounts:
         log.info("node %s was emptied, so what it missed is forgotten", name)
 
     def has_hints(self, account: Account) -> bool:
-        return account.lag is not Lag.CURRENT or bool(
-            self.shared and self.shared.of(account.identities)
-        )
+        if account.lag is not Lag.CURRENT or account.key in self._hinted:
+            return True
+        return bool(self.shared and self.shared.of(account.identities))
 
     def has_fallen_off(self, account: Account) -> bool:
         """Whether this instance's journal no longer has all that the node needs of it."""
@@ -248,6 +261,8 @@ class Accounts:
             return None
         way_out = f"empty it, and then DELETE /nodes/{quote(name, safe='')}/invalidations"
         if self.is_beyond_replay(account) and not self._can_wipe:
+            if self._is_store:
+                return f"the node has missed writes that the journal does not have; {way_out}"
             return f"the node has missed more than the journal keeps; {way_out}"
         for mark in self.shared.marks(account.identities) if self.shared else ():
             holder = mark.removeprefix("held/")

@@ -53,6 +53,7 @@ class Fanout:
         jobs = [self._upkeep(), self._replayer.run(), *(self._repeat() for _ in range(WIDTH))]
         if shared := self._shared:
             jobs += [
+                self._keep_sharing(),
                 shared.keep_writing(),
                 shared.keep_releasing(),
                 shared.keep_acknowledging(self._replayer.hold_out),
@@ -112,7 +113,8 @@ class Fanout:
 
     async def _purge(self, entry: Entry) -> Answer:
         purge = Purge(entry)
-        await self._accounts.mark_the_away()
+        if self._accounts.absences:
+            await self._accounts.absences.before_purge()
         results = await self._spread(purge)
         if not any(results.values()):
             self._journal.settle(entry, void=True)
@@ -192,6 +194,12 @@ class Fanout:
             await self._journal.flush()
             if not (self._open or self._replayer.is_busy):
                 self._cluster.sender.close_idle()
+
+    async def _keep_sharing(self) -> None:
+        while True:
+            await asyncio.sleep(UPKEEP_INTERVAL)
+            await self._accounts.remember()
+            await self._accounts.share_changes()
 
     def _count(self, payload: bytes, sign: int) -> None:
         self._open += sign

@@ -12,7 +12,6 @@ Under `hints/IDENTITY/`, there are:
 import asyncio
 import contextlib
 import secrets
-import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +19,8 @@ from itertools import islice
 from urllib.parse import quote, unquote
 
 from proxy.control.errors import Unavailable
+from proxy.control.invalidation.batches import pack, unpack
+from proxy.control.invalidation.formers import Formers
 from proxy.control.invalidation.journal import MAX_BYTES, MAX_CURSORS
 from proxy.control.state.etcd import Json, Value
 from proxy.control.state.mirror import Mirror
@@ -27,7 +28,6 @@ from proxy.control.state.peers import LEASE_SECONDS, Peers
 
 # etcd's own limits are 128 operations and 1.5 MiB.
 MAX_OPERATIONS = 60
-MAX_BATCH_BYTES = 200_000
 # What a key costs beyond its value, here and in etcd.
 KEY_BYTES = 500
 # Clients are waiting, and there is the journal to fall back on.
@@ -58,13 +58,18 @@ class SharedHints:
         self._limit = limit
         self._on_change = on_change
         self._size = 0
-        self._newest = self._newest_identity = (
-            0  # the revisions of the last hint, and the last `since`
-        )
+        self._newest = 0  # the revision of the last hint
+        self._newest_identity = 0  # the last `since`
         self._queue: list[tuple[Identities, list[bytes], asyncio.Future[int | Unavailable]]] = []
         self._queued = asyncio.Event()
         self._releases: asyncio.Queue[tuple[str, Value]] = asyncio.Queue()
+        self.formers = Formers(mirror)
         mirror.follow("hints", self._on_key)
+        mirror.on_rewind = self._on_rewind
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._mirror.revision > 0
 
     def of(self, identities: Iterable[str]) -> list[Hints]:
         return [self.by_identity[i] for i in identities if i in self.by_identity]
@@ -79,7 +84,7 @@ class SharedHints:
             for name, data in islice(self.by_identity[identity].batches.items(), limit):
                 keys.append(_key(identity, name))
                 batches[name] = data
-        return keys, [payload for data in batches.values() for payload in _unpack(data)]
+        return keys, [payload for data in batches.values() for payload in unpack(data)]
 
     async def add(self, identities: Identities, payloads: list[bytes]) -> None:
         """Return once every instance holds the node out for these. Raise Unavailable otherwise."""
@@ -93,9 +98,20 @@ class SharedHints:
         await self._until_seen(identities, outcome)
 
     async def mark(self, identities: Collection[str], mark: str) -> None:
-        if operations := [self._etcd.put(_key(identity, mark), b"") for identity in identities]:
-            revision = await self._write(operations)
-            await self._until(lambda: self._mirror.revision >= revision)
+        await self._put([self._etcd.put(_key(identity, mark), b"") for identity in identities])
+
+    async def list_as_former(self, identities: Iterable[str]) -> None:
+        await self._put(self.formers.listing(identities))
+
+    async def spread(self, identities: Identities) -> None:
+        """Put under each of a node's identities what is under any, since it may lose that one."""
+        keys: dict[str, bytes] = {}
+        for hints in self.of(identities):
+            keys |= hints.batches | dict.fromkeys(hints.marks, b"")
+        copies = {_key(i, name): data for i in identities for name, data in keys.items()}
+        await self._put(
+            [self._etcd.put(k, v) for k, v in copies.items() if k not in self._mirror.values]
+        )
 
     async def remove(self, keys: Iterable[str]) -> None:
         keys = list(keys)
@@ -183,11 +199,11 @@ class SharedHints:
             await changed.until(lambda: self._newest_identity > (peers.own.seen or 0), 0.25)
             revision = max(self._newest, self._mirror.revision)
             await hold_out()
-            peers.tell(seen=revision)
+            peers.tell(seen=min(revision, self._mirror.revision))  # in case of a rewind
 
     def _operations(self, payloads: dict[Identities, list[bytes]]) -> Iterator[Json]:
         for identities, some in payloads.items():
-            for count, data in _pack(some):
+            for count, data in pack(some):
                 name = f"batch/{secrets.token_hex(8)}-{count}"
                 for identity in identities:
                     put = self._etcd.put(_key(identity, name), data)
@@ -204,6 +220,10 @@ class SharedHints:
         for identity in full:
             lost = self._etcd.put(_key(identity, "lost"), b"")
             await self._write([lost, self._etcd.delete_folder(_key(identity, "batch/"))])
+
+    async def _put(self, operations: list[Json]) -> None:
+        revision = await self._write(operations)
+        await self._until(lambda: self._mirror.revision >= revision)
 
     async def _write(self, operations: list[Json]) -> int:
         revision, size = 0, 0
@@ -232,6 +252,10 @@ class SharedHints:
     async def _until(self, condition: Callable[[], object], seconds: float = 2 * PATIENCE) -> None:
         if not await self._mirror.changed.until(condition, seconds):
             raise Unavailable("etcd, or another instance, has not confirmed it in time")
+
+    def _on_rewind(self) -> None:
+        self._newest = self._newest_identity = 0
+        self._peers.tell(seen=0)
 
     def _on_key(self, key: str, value: Value) -> None:
         quoted, _, name = key.partition("/")
@@ -271,31 +295,3 @@ def _claim_key(identity: str) -> str:
 def _count(name: str) -> int:
     digits = name.rpartition("-")[2]
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 10 else 1
-
-
-def _pack(payloads: list[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Batches of bounded size, each with its count."""
-    count, data = 0, bytearray()
-    for payload in payloads:
-        if count and len(data) + len(payload) > MAX_BATCH_BYTES:
-            yield count, zlib.compress(data, 1)
-            count, data = 0, bytearray()
-        count += 1
-        data += len(payload).to_bytes(4) + payload
-    yield count, zlib.compress(data, 1)
-
-
-def _unpack(batch: bytes) -> list[bytes]:
-    """Raise ValueError if it is damaged."""
-    try:
-        data = zlib.decompressobj().decompress(batch, 4 << 20)
-    except zlib.error:
-        raise ValueError("a batch of hints in etcd is damaged") from None
-    payloads, start = [], 0
-    while start < len(data):
-        end = start + 4 + int.from_bytes(data[start : start + 4])
-        payloads.append(data[start + 4 : end])
-        start = end
-    if start != len(data) or not payloads:
-        raise ValueError("a batch of hints in etcd is damaged")
-    return payloads

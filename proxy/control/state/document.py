@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from pydantic import Field, ValidationError
+from pydantic_core import from_json
 
 from config.node import NodeSpec
 from config.settings import Settings
@@ -46,14 +47,16 @@ class State(Model):
     @classmethod
     def parse(cls, document: bytes, where: str) -> Self:
         try:
-            content = json.loads(document)
+            content = from_json(document, allow_inf_nan=False)
             if content["format"] > FORMAT:
                 raise StartError(f"{where} was written by a newer release of ringproxy")
+            if "membership" not in content:
+                raise StartError(f"{where} is damaged: it has no membership")
             return cls.model_validate(content)
         except ValidationError as error:
             location, cause = explain(error)[0]
             raise StartError(f"{where} is damaged: {dotted(location)}: {cause}") from None
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except (ValueError, KeyError, TypeError):
             raise StartError(f"{where} is damaged: it is not ringproxy's JSON") from None
 
 

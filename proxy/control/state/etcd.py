@@ -126,9 +126,12 @@ class Etcd:
     async def watch(self, after: int) -> AsyncGenerator[tuple[dict[str, Value], int], None]:
         """For a few seconds, the keys that change after a revision, with the revision reached.
 
-        Raise Unavailable if etcd does not have that revision, so that all must be read again.
+        Raise Unavailable if all must be read again: etcd does not have that revision, or the
+        watch has broken, and so etcd may have been restored from a backup meanwhile.
         """
         request = {"create_request": self._span | {"start_revision": str(after + 1)}}
+        loop, has_answered = asyncio.get_running_loop(), False
+        end = loop.time() + WATCH_SECONDS - 0.1
         with contextlib.suppress(_Failed):
             async with self._post("watch", request, WATCH_SECONDS) as response:
                 pending = bytearray()
@@ -141,9 +144,12 @@ class Etcd:
                         news = json.loads(line).get("result", {"canceled": True})
                         if news.get("canceled") or int(news["header"]["revision"]) < after:
                             raise Unavailable("etcd has ended the watch")
+                        has_answered = True
                         if pairs := [_pair_after(event) for event in news.get("events", ())]:
                             reached = int(news["events"][-1]["kv"]["mod_revision"])
                             yield dict(self._values(pairs)), reached
+        if not has_answered or loop.time() < end:
+            raise Unavailable("the watch on etcd has broken")
 
     async def grant(self, seconds: int) -> str:
         return str((await self._call("lease/grant", {"TTL": seconds}))["ID"])
@@ -179,14 +185,15 @@ class Etcd:
         await self._session.close()
 
     def _key(self, name: str) -> str:
-        return _encode((self.prefix + name).encode(errors="surrogateescape"))
+        return _encode((self.prefix + name).encode())
 
     def _values(self, pairs: Sequence[Json]) -> Iterator[tuple[str, Value]]:
         for pair in pairs:
-            name = base64.b64decode(pair["key"]).decode(errors="surrogateescape")
+            name = base64.b64decode(pair["key"]).removeprefix(self.prefix.encode())
             revisions = (int(pair.get(f"{which}_revision", 0)) for which in ("mod", "create"))
             data = base64.b64decode(pair.get("value", ""))
-            yield name.removeprefix(self.prefix), Value(data, *revisions)
+            if name.isascii():  # as all of ours are
+                yield name.decode(), Value(data, *revisions)
 
     async def _call(
         self,

@@ -18,6 +18,7 @@ class Mirror:
         self.values: dict[str, Value] = {}
         self.revision = 0  # The followers have had everything up to this.
         self.changed = Signal()
+        self.on_rewind: Callable[[], None] = lambda: None  # etcd has been emptied or restored
         self._followers: dict[str, Follower] = {}
         self._is_whole = False
         self._loading = asyncio.Lock()
@@ -30,6 +31,9 @@ class Mirror:
         async with self._loading:
             self._is_whole = False
             values, revision = await self.etcd.read_all()
+            if revision < self.revision:
+                self._apply(dict.fromkeys(self.values, Value()), 0)
+                self.on_rewind()
             gone = dict.fromkeys(self.values.keys() - values.keys(), Value())
             self._apply(gone | values, revision)
             self._is_whole = True
@@ -42,8 +46,9 @@ class Mirror:
                     await self.load()
                 async with contextlib.aclosing(self.etcd.watch(self.revision)) as watch:
                     async for values, revision in watch:
-                        if revision > self.revision:  # unless a `load` has overtaken the watch
-                            self._apply(values, revision)
+                        async with self._loading:  # or an older reading could undo these
+                            if revision > self.revision:
+                                self._apply(values, revision)
             except Unavailable:
                 self._is_whole = False
             await asyncio.sleep(pause - asyncio.get_running_loop().time())

@@ -41,6 +41,7 @@ class Note(BaseModel):
     listen: str = ""
     lease: str = ""
     written_at: float = Field(0, ge=0, lt=1e11)  # Unix time
+    takes_purges: bool = False
     version: int = 0  # Its purges reach this membership's nodes.
     seen: int | None = None  # It acts on the hints up to this revision of etcd.
     trouble: str | None = None  # why it does not follow etcd
@@ -96,6 +97,11 @@ class Peers:
         return next(late, None) or next(iter(self.cut_off), None)
 
     @property
+    def any_takes_purges(self) -> bool:
+        notes = (self.own, *self.others.values(), *self.absent.values())
+        return any(note.takes_purges for note in notes)
+
+    @property
     def outdated(self) -> str | None:
         """An instance that would exit if the stores' ring were changed."""
         return next((name for name, note in self.others.items() if not note.is_current), None)
@@ -126,6 +132,8 @@ class EtcdPeers(Peers):
         self._mirror = mirror
         self._etcd = mirror.etcd
         self._good_until = 0.0
+        self._written: Note | None = None  # None if etcd may lack our note, or our roster entry
+        self._own_revisions = {"instances": 0, "roster": 0}
         self._roster: dict[str, Note] = {}
         self._last_seen: dict[str, float] = {}
         self._listen = parse_address(own.listen)
@@ -198,18 +206,13 @@ class EtcdPeers(Peers):
         self.tell(lease=lease, seen=0)
 
     async def _keep_note(self) -> None:
-        written = Note()
-
-        def is_due() -> bool:
-            return self.in_touch and self.own != written
-
         while True:
-            await self.changed.until(is_due)
+            await self.changed.until(lambda: self.in_touch and self.own != self._written)
+            last, self._written = self._written, self.own
             try:
-                note = self.own
-                await self._write(note, enrol=note.pool != written.pool)
-                written = note
+                await self._write(self.own, enrol=last is None or last.pool != self.own.pool)
             except Unavailable:
+                self._written = None
                 await asyncio.sleep(0.25)
 
     async def _write(self, note: Note, enrol: bool) -> None:
@@ -247,7 +250,9 @@ class EtcdPeers(Peers):
         return False
 
     def _on_note(self, name: str, value: Value) -> None:
-        if name != self.id and "/" not in name:
+        if name == self.id:
+            self._on_own("instances", value)
+        elif "/" not in name:
             if value.revision:
                 self.others[name] = _read_note(value)
             elif self.others.pop(name, None) and name in self._roster:
@@ -255,12 +260,19 @@ class EtcdPeers(Peers):
             self._sort_out(name)
 
     def _on_roster(self, name: str, value: Value) -> None:
+        if name == self.id:
+            self._on_own("roster", value)
         if value.revision and "/" not in name:
             self._roster[name] = _read_note(value)
         else:
             self._roster.pop(name, None)
             self._last_seen.pop(name, None)
         self._sort_out(name)
+
+    def _on_own(self, folder: str, value: Value) -> None:
+        if value.revision < self._own_revisions[folder]:  # deleted, or restored from a backup
+            self._written = None
+        self._own_revisions[folder] = value.revision
 
     def _sort_out(self, name: str) -> None:
         if name in self._roster and name not in self.others and name != self.id:

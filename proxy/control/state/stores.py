@@ -33,7 +33,13 @@ class LocalStore:
         host = socket.gethostname()
         # A copy of the file, on another host or at another path, is another instance.
         instance = xxh3_64_hexdigest(f"{database.id} {host} {database.path}".encode())[:12]
-        own = Note(release=version("ringproxy"), host=host, listen=str(settings.listen), seen=0)
+        own = Note(
+            release=version("ringproxy"),
+            host=host,
+            listen=str(settings.listen),
+            seen=0,
+            takes_purges=bool(settings.purge.allow),
+        )
         self.peers = Peers(instance, own)
         self.mirror: Mirror | None = None
         self._state = database.stored or State()
