@@ -3,4 +3,5 @@
 `fanout` sends each to the nodes. One that a node misses is a **hint**: it is kept in etcd
 (`shared`), or else in this instance's `journal`. `accounts` holds a node with hints out of routing
 until `replayer` has delivered them. Invalidations commute, so none of this depends on their order.
+`absences` and `formers` do the same for a cache that is away from the pool, or changes its name.
 """
