@@ -216,9 +216,6 @@ class Chaos:
         self.etcd_cables[instance].close()
         yield
         self.etcd_cables[instance].start()
-        wait_until(
-            lambda: "cannot use" not in self.proxies[instance].admin("GET", "/instances").text
-        )
         for cable in self.cables:
             cable.bar(None)
 
@@ -273,7 +270,9 @@ class StoreChaos(Chaos):
             time.sleep(0.3)
         server.kill()
         time.sleep(0.2)
-        elsewhere = set().union(*(other.keys() for other in self.servers if other is not server))
+        others = [other for other in self.servers if other is not server]
+        # A move that was under way leaves placeholders, which are not numbers.
+        elsewhere = {key for o in others for key in o.keys() if (o.get(key) or b"").isdigit()}  # noqa: SIM118
         for key, history in self.histories.items():
             if b"ringproxy:" + key[1:].encode() not in elsewhere:
                 history.lost = history.acknowledged
