@@ -66,7 +66,8 @@ class Cluster:
                 workers.collect,
                 on_change,
             )
-            workers.lease = lambda: stamps.lease
+            # A lease that was renewed under a new ring must not reach the workers before that does.
+            workers.lease = lambda: stamps.lease if self._shown is self.layout else 0.0
         self.agreement = Agreement(workers, peers, self.stamps, on_change)
         limit = settings.state.journal_entries
         shared = SharedHints(state.mirror, peers, limit, on_change) if state.mirror else None
@@ -76,7 +77,9 @@ class Cluster:
         self.hot_keys = HotKeys()
         self.on_new_layout: Callable[[], None] = lambda: None
         self.start_replays: Callable[[], list[asyncio.Task[None]]] = list
+        self._state = state
         self._vanished: set[str] = set()
+        self._shown: Layout | None = None  # in the last snapshot
         self._published: asyncio.Future[object] | None = None
 
     async def adopt(self, layout: Layout, patience: float) -> None:
@@ -191,7 +194,9 @@ class Cluster:
     async def reaches_a_node(self) -> bool:
         """If not, and etcd is out of reach too, it is this instance that has been cut off."""
         return await (
-            self.stamps.any_answers() if self.stamps else self.health.another_answers(None)
+            self.stamps.any_answers()
+            if self.stamps
+            else self.health.another_answers(None, in_words=True)
         )
 
     # Telling the workers.
@@ -202,7 +207,7 @@ class Cluster:
         while self.health.has_moves and self.accounts.by_name:
             await self._follow_servers()
         self._stale.clear()
-        layout = self.layout
+        self._shown = layout = self.layout
         tables = {shared.view.fingerprint: shared.table for shared in layout.rings}
         transition = layout.membership.transition
         snapshot = Snapshot(
@@ -255,6 +260,14 @@ class Cluster:
             await self.publish()
         else:
             await asyncio.shield(self._published)
+
+    async def confirm_ring(self) -> bool:
+        """As `until_published`. False unless the stamps or etcd vouch for the workers' ring."""
+        is_leased = self.stamps is None or time.perf_counter() < self.stamps.lease
+        is_sure = is_leased or self._state.is_latest(self.layout.membership.epoch)
+        await self.changed.until(lambda: self._shown is self.layout)
+        await self.until_published()
+        return is_sure
 
     async def publish_health(self) -> None:
         """Run for ever. Changes that come while one snapshot is on its way share the next."""

@@ -65,12 +65,13 @@ class Health:
                     return endpoint
         return None
 
-    async def another_answers(self, suspect: "Monitor | None") -> bool:
-        """Whether some other node that gets requests speaks when asked, right now."""
+    async def another_answers(self, suspect: "Monitor | None", in_words: bool = False) -> bool:
+        """Whether some other node that gets requests reacts when asked, right now."""
         others = [m for m in self._monitors.values() if m is not suspect and m.is_serving]
 
         async def testify(other: Monitor) -> Monitor | None:
-            alive = other.endpoint and await self.prober.is_alive(other.node.target, other.endpoint)
+            at = other.endpoint
+            alive = at and await self.prober.is_alive(other.node.target, at, in_words)
             return other if alive else None
 
         sample = random.sample(others, min(len(others), 8))

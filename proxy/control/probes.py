@@ -44,13 +44,19 @@ class Prober:
             fault = await self._attempt(address, endpoint, False, self._health.path)
         return fault
 
-    async def is_alive(self, address: Address, endpoint: Endpoint) -> bool:
+    async def is_alive(self, address: Address, endpoint: Endpoint, in_words: bool) -> bool:
+        """A close is a sign of life, but it may be that of a relay which cannot reach the node."""
         with contextlib.suppress(CannotProbe):
-            return await self._attempt(address, endpoint, True, None) is None
+            return await self._attempt(address, endpoint, True, None, in_words) is None
         return False
 
     async def _attempt(
-        self, address: Address, endpoint: Endpoint, ping: bool, path: str | None
+        self,
+        address: Address,
+        endpoint: Endpoint,
+        ping: bool,
+        path: str | None,
+        in_words: bool = False,
     ) -> Fault | None:
         timeout = self._health.timeout
         try:
@@ -61,7 +67,8 @@ class Prober:
             with contextlib.closing(stream):
                 async with asyncio.timeout(timeout):
                     if ping:
-                        await stream.ping()
+                        if not await stream.ping() and in_words:
+                            raise HttpError(answers.TERMINATED)
                     elif path:
                         status = await stream.status_of(self._request(address, path))
                         if status >= 400:

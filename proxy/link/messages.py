@@ -108,7 +108,7 @@ class Snapshot:
 class Collect:
     """Command: hand over the counts since the last time, in a Report."""
 
-    lease: float  # as in a Snapshot
+    lease: float  # as in a Snapshot; one that ends sooner than the last changes nothing
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class StoreGate:
         self.written_epoch = -1
         self.write_counts: dict[tuple[str, str], int] = {}  # these two as in a Report
         self.uncounted: set[tuple[str, str]] = set()
+        self._lapsed_until = 0  # the epoch that was in force when the lease was last regained
         self._waiting: list[Callable[[], None]] = []
 
     def apply(self, view: StoreView, lease: float) -> None:
@@ -27,8 +28,14 @@ class StoreGate:
         self.renew(lease)
 
     def renew(self, lease: float) -> None:
-        self.lease = lease
+        if perf_counter() >= self.lease or self.view.epoch < self._lapsed_until:
+            self._lapsed_until = self.view.epoch
+        self.lease = max(self.lease, lease)
         self.resume()
+
+    def was_awaited(self, epoch: int) -> bool:
+        """False if keys may have moved on while a write that was routed by this epoch was open."""
+        return epoch >= self._lapsed_until
 
     def wait(self, retry: Callable[[], None]) -> bool:
         """Have `retry` called when anything changes, or soon. False if too many wait already."""

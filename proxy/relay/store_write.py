@@ -127,10 +127,10 @@ class Write(StoreExchange, WholeBodyExchange):
         return protocol.set_command(self._key, self._value, self._seconds, self._flags)
 
     def on_reply(self, reply: Any) -> None:
-        worker, value = self.downstream.worker, self._value
+        gate, value = self.downstream.worker.gate, self._value
         if type(reply) is not Failure:
-            if perf_counter() < worker.gate.lease:
-                del worker.gate.open_writes[self]
+            if perf_counter() < gate.lease and gate.was_awaited(gate.open_writes[self]):
+                del gate.open_writes[self]
                 self._respond(
                     204, _DELETED if value is None else _STORED % tag_of(value, self._flags)
                 )
@@ -145,7 +145,9 @@ class Write(StoreExchange, WholeBodyExchange):
         """Have the key deleted from the primary, now or before it is next used; then answer."""
 
         def answer(verdict: Answer) -> None:
-            self.give_up(failure or verdict)
+            gate = self.downstream.worker.gate
+            is_sound = verdict.error or gate.was_awaited(gate.open_writes[self])
+            self.give_up(failure or (verdict if is_sound else answers.BEHIND))
 
         self.downstream.worker.invalidate(self._key, self._primary.id, answer, failure is not None)
 
@@ -231,7 +233,7 @@ class Write(StoreExchange, WholeBodyExchange):
 
     def _check(self, node: Node | None) -> None:
         gate = self.downstream.worker.gate
-        if perf_counter() >= gate.lease:
+        if perf_counter() >= gate.lease or not gate.was_awaited(gate.open_writes[self]):
             raise HttpError(answers.BEHIND)
         if node is not None and not node.usable:
             is_overtaken = gate.open_writes[self] != gate.view.epoch

@@ -237,3 +237,29 @@ def test_purges_hold_through_both_instances_after_etcd_has_lost_its_keys(shop, l
     path = shop.first.key_owned_by("a", "/")
     shop.etcd_cable.lag = 0.1
     assert (shop.purge(shop.second, [path]), shop.first.get(path).text) == ({202}, "2")
+
+
+def test_a_purge_holds_when_an_instance_gets_one_cache_back_before_etcd_and_the_other(shop):
+    for cable in shop.cables.values():
+        cable.bar(shop.first)
+    shop.etcd_cable.close()
+    wait_until(lambda: "cut off" in shop.second.admin("GET", "/instances").text)
+    paths = [path for path in PATHS if shop.second.get(path).node == "a"][:2]
+    shop.etcd_cable.lag = 0.5
+    shop.etcd_cable.start()
+    shop.cables["b"].bar(None)
+    for path in paths:
+        shop.site.versions[path] = 1
+        wait_until(lambda path=path: shop.first.request("PURGE", path).status == 202)
+        assert shop.second.get(path).text == "2"
+
+
+def test_a_purge_is_refused_if_its_instance_is_cut_off_behind_relays_that_still_accept(shop):
+    shop.cables["a"].close()
+    shop.etcd_cable.lag = 2
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        statuses = threads.submit(shop.purge, shop.first, ["/0"])
+        wait_until(lambda: shop.etcd.under("/ringproxy/hints/"))
+        shop.cables["b"].bar(shop.first)
+        shop.etcd_cable.close()
+        assert statuses.result() == {503}

@@ -13,6 +13,7 @@ from proxy.control.errors import Unavailable
 from proxy.control.invalidation.accounts import Account, Lag, Leaver
 from proxy.control.invalidation.journal import EVERY_NODE, Entry
 from proxy.control.invalidation.replayer import Replayer
+from proxy.control.invalidation.sharing import Outcome, Sharing
 from proxy.http import answers
 from proxy.http.answers import Answer
 from proxy.link.messages import Invalidation
@@ -33,7 +34,7 @@ Results = dict[str, int | None]
 class Purge:
     entry: Entry
     shared_for: set[Account] = field(default_factory=set)  # Its replay will be repeated there.
-    is_unshared: bool = False  # A node has just missed it, and etcd could not be told.
+    is_cut_off: bool = False  # A node has missed it, and other instances may not know.
 
 
 class Fanout:
@@ -42,6 +43,7 @@ class Fanout:
         self._accounts = cluster.accounts
         self._journal = cluster.accounts.journal
         self._shared = cluster.accounts.shared
+        self._sharing = Sharing(cluster)
         self._replayer = Replayer(cluster)
         self._settings = cluster.settings.purge
         self._turns = asyncio.Semaphore(WIDTH)
@@ -68,7 +70,9 @@ class Fanout:
         try:
             if message.store is None:
                 return await self._purge(await self._journal.append(EVERY_NODE, message.payload))
-            return await self._delete(message.store, message.payload, message.is_optional)
+            answer = await self._delete(message.store, message.payload, message.is_optional)
+            # The worker chose the store by its ring, and must learn if that has been replaced.
+            return answer if answer.error or await self._cluster.confirm_ring() else answers.BEHIND
         except Unavailable:
             return answers.JOURNAL_FAILED
         finally:
@@ -82,34 +86,20 @@ class Fanout:
         if await self._cluster.send(account, key):
             return Answer(204)
         self._note_silence(account)
-        if not await self._share(account, key):
+        outcome = await self._sharing.share(account, key, is_optional)
+        if outcome is Outcome.CUT_OFF:
             # Replayed late, the delete could undo a write that another instance has acknowledged.
-            # And if this instance is the one that is cut off, the others still use the store.
-            if self._shared and (is_optional or not await self._cluster.reaches_a_node()):
-                return answers.NOT_SHARED
+            return answers.NOT_SHARED
+        if outcome is Outcome.NO_ETCD:
             entry = await self._journal.append(account.addressee, key)
             self._accounts.missed(account, entry)
             self._journal.settle(entry)
-        await self._cluster.until_published()
         return Answer(202)
 
     def _note_silence(self, account: Account) -> None:
         if not (account.is_silent or self._accounts.has_hints(account)):
             log.warning("node %s has missed an invalidation, and is out", account.node.name)
         account.is_silent = True
-
-    async def _share(self, account: Account, payload: bytes) -> bool:
-        """A node has missed an invalidation. Return whether that is now a hint in etcd."""
-        if self._shared is None:
-            return False
-        account.sharing += 1
-        try:
-            await self._shared.add(account.identities, [payload])
-        except Unavailable:
-            return False
-        finally:
-            account.sharing -= 1
-        return True
 
     async def _purge(self, entry: Entry) -> Answer:
         purge = Purge(entry)
@@ -124,9 +114,7 @@ class Fanout:
             self._repeats.put_nowait((time.monotonic() + self._settings.repeat_after, purge))
         else:
             self._journal.settle(entry)
-        if purge.is_unshared and not await self._cluster.reaches_a_node():
-            return answers.NOT_SHARED
-        return self._answer(results)
+        return answers.NOT_SHARED if purge.is_cut_off else self._answer(results)
 
     async def _spread(self, purge: Purge) -> Results:
         handing_off = self._cluster.may_be_handing_off
@@ -167,11 +155,12 @@ class Fanout:
         return {account.node.name: answered.get(account) for account in accounts}
 
     async def _leave_hint(self, account: Account, purge: Purge, was_behind: bool) -> None:
-        if await self._share(account, purge.entry.payload):
+        outcome = await self._sharing.share(account, purge.entry.payload)
+        if outcome is Outcome.SHARED:
             purge.shared_for.add(account)
         elif not was_behind:  # If it was, it will find the entry in its replay.
             self._accounts.missed(account, purge.entry)
-            purge.is_unshared = self._shared is not None
+        purge.is_cut_off |= outcome is Outcome.CUT_OFF
 
     async def _send_to_leaver(self, leaver: Leaver, payload: bytes) -> None:
         if not await self._cluster.sender.deliver(leaver.endpoint, payload):

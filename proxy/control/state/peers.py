@@ -68,6 +68,7 @@ class Peers:
         self.absent: dict[str, Note] = {}
         self.cut_off: set[str] = set()  # the absent that may still be taking requests
         self.trouble: str | None = None  # why etcd cannot be used
+        self.joined_at = 0.0  # when the lease was last renewed, by `monotonic`
         self.changed = Signal()
 
     @property
@@ -113,6 +114,9 @@ class Peers:
     async def last_heard(self, instance: str) -> float:
         return time.time()
 
+    async def until_retried(self) -> None:
+        """Wait until this instance is in touch, or an attempt that began after now has failed."""
+
     async def join(self) -> None:
         pass
 
@@ -132,6 +136,7 @@ class EtcdPeers(Peers):
         self._mirror = mirror
         self._etcd = mirror.etcd
         self._good_until = 0.0
+        self._failed_at = 0.0  # when the last `join` that failed began
         self._written: Note | None = None  # None if etcd may lack our note, or our roster entry
         self._own_revisions = {"instances": 0, "roster": 0}
         self._roster: dict[str, Note] = {}
@@ -164,10 +169,14 @@ class EtcdPeers(Peers):
             return self._last_seen.get(instance, note.written_at)
         return time.time()
 
+    async def until_retried(self) -> None:
+        now = time.monotonic()
+        await self.changed.until(lambda: self.in_touch or self._failed_at > now)
+
     async def join(self) -> None:
         """Renew the lease, or take a new one. `trouble` says if that has failed."""
+        began = time.monotonic()
         try:
-            began = time.monotonic()
             if not (self.own.lease and await self._etcd.renew(self.own.lease)):
                 self._good_until = 0
                 await self._register()
@@ -175,11 +184,11 @@ class EtcdPeers(Peers):
         except Unavailable as error:
             if self.trouble is None:
                 log.error("serving on the last ring: %s", error)
-            self.trouble = str(error)
+            self.trouble, self._failed_at = str(error), began
         else:
             if self.trouble:
                 log.info("etcd is back")
-            self.trouble = None
+            self.trouble, self.joined_at = None, time.monotonic()
         self.changed.notify()
 
     async def run(self) -> None:

@@ -54,6 +54,10 @@ class LocalStore:
         """False if the state must be committed even though nothing has changed."""
         return True
 
+    def is_latest(self, epoch: int) -> bool:
+        """Whether no instance can have gone past this epoch without waiting for this one."""
+        return True
+
     async def open(self) -> State:
         self._check_reshaping()
         if self._state.shape != self._shape:
@@ -113,6 +117,10 @@ class EtcdStore(LocalStore):
     @property
     def is_written(self) -> bool:
         return self._revision != 0
+
+    def is_latest(self, epoch: int) -> bool:
+        is_read = self._mirror.values.get("state", Value()).revision <= (self._revision or 0)
+        return self.peers.in_touch and is_read and self._state.membership.epoch == epoch
 
     async def open(self) -> State:
         await self.peers.join()
