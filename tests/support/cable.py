@@ -25,6 +25,7 @@ class Cable:
         self.target = port
         self.sent = bytearray()  # the start of what went to the server
         self.lag = 0  # seconds by which each reply is held back
+        self.watch = bytes  # sees what goes to the server first, and can cut it off with OSError
         self._rewrite = rewrite
         self._greeting = greeting
         self._links = set()
@@ -87,8 +88,10 @@ class Cable:
         try:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
-                if source is link[0] and len(self.sent) < 1 << 20:
-                    self.sent += data
+                if source is link[0]:
+                    self.watch(data)
+                    if len(self.sent) < 1 << 20:
+                        self.sent += data
                 if self._greeting and data.startswith(self._greeting[0]):
                     source.sendall(self._greeting[1])
                     time.sleep(0.02)  # so that it is read alone

@@ -120,7 +120,8 @@ class Admission:
             count = fresh_count(reading.count, *stamps.counts(node.store_id, run).values())
             stamp = stamps.blank_stamp(node).but(run=run, resumed=count, base=count, is_open=True)
             self._check()
-            done = await clients.write_stamp(connection, reading, stamp, count)
+            if (done := await clients.write_stamp(connection, reading, stamp)) is True:
+                await clients.write_count(connection, reading, count)  # or else its keeper will
         if isinstance(done, Failure):
             raise HttpError(done.answer)
         if not done:

@@ -56,9 +56,9 @@ class StoreClients:
         return Reading(connection.run, parsed, stamp_token, number, count_token)
 
     async def write_stamp(
-        self, connection: StoreConnection, reading: Reading, stamp: Stamp, count: int = 0
+        self, connection: StoreConnection, reading: Reading, stamp: Stamp
     ) -> bool | Failure:
-        """Replace the stamp that was read, and then the count if one is given."""
+        """Replace the stamp that was read. False if it has changed since."""
         key, data = self.prefix + STAMP, stamp.model_dump_json().encode()
         swaps = [(key, reading.stamp_token, Item(data))]
         (done,) = await connection.swap(swaps, self._timeout, counted=False)
@@ -74,9 +74,14 @@ class StoreClients:
             swaps = [(key, token, item) for token in (reading.stamp_token, ABSENT)]
             replaced, added = await connection.swap(swaps, self._timeout, counted=False)
             done = replaced is True or added
-        if done is True and count:
-            swaps = [(self.prefix + COUNT, reading.count_token, Item(b"%d" % count))]
-            await connection.swap(swaps, self._timeout, counted=False)
+        return done
+
+    async def write_count(
+        self, connection: StoreConnection, reading: Reading, count: int
+    ) -> bool | Failure:
+        """As `write_stamp`, and only after it: the stamp records any evidence that this erases."""
+        swaps = [(self.prefix + COUNT, reading.count_token, Item(b"%d" % count))]
+        (done,) = await connection.swap(swaps, self._timeout, counted=False)
         return done
 
     async def is_empty(self, endpoint: Endpoint) -> bool:

@@ -129,7 +129,7 @@ class Keeper:
         self, connection: StoreConnection, at: Endpoint, reading: Reading, counts: dict[str, int]
     ) -> bool:
         """Return False if the stamp must be read again, as when another instance has changed it."""
-        stamps, stamp, count = self._stamps, reading.stamp, 0
+        stamps, stamp = self._stamps, reading.stamp
         if stamp is not None and stamp.pool == stamps.pool:
             last, self.stamp = self.stamp, stamp
             stamps.neighbours.hear(stamp, last)
@@ -138,11 +138,11 @@ class Keeper:
                 if last is None or last.epoch != stamp.epoch:
                     stamps.on_change()
                 stamp = stamps.signed(stamp, vouched="")
-                return await self._write(connection, reading, stamp, 0) is not False
+                return await self._write(connection, reading, stamp) is not False
             if stamp.store != self.node.store_id:
                 self._decide(stamps.explain_mismatch(stamp), at)
                 return True
-            stamp, count = self._judge(stamp, reading, counts)
+            stamp = self._judge(stamp, reading, counts)
         elif stamps.ahead:
             self.stamp = None
             self._decide(BEHIND, at)
@@ -152,31 +152,33 @@ class Keeper:
             self._decide(found, at)
             return True
         else:
-            stamp, count = found
+            stamp = found
 
-        if not (reading.count or count):
-            count = fresh_count(stamp.base, self._count, *counts.values())
+        if not reading.count:
+            stamp = stamp.but(base=self._fresh_count(reading, counts))
         if stamp.wiping and stamp.wiper not in stamps.neighbours.live:
             stamp = stamp.but(wiper=stamps.peers.id)
         stamp = stamps.signed(stamps.dated(stamp, self.node), vouched=at.run)
         awaited = None if stamp.is_open or stamp.wiping else self._awaited(stamp)
         stamp = stamp.but(is_open=not (stamp.wiping or awaited))
-        done = await self._write(connection, reading, stamp, count)
+        done = await self._write(connection, reading, stamp)
         if done is False:
             return False
         # A store that refuses the stamp can be used all the same, while another takes one.
         if isinstance(done, Failure) and stamp.wiping:
             raise HttpError(done.answer)
-        self._conclude(at, stamp, count or reading.count, awaited)
-        if stamp.is_open and self.known.uncounted == at.run:
-            # One more counted write sets these contents apart from any that lack the uncounted.
-            self.known.uncounted = ""
-            await connection.delete([self._clients.prefix + RESERVED])
+        # Whoever finds the count below the base sets it, and the store is not used until then.
+        is_short = done is True and reading.count < stamp.base
+        if is_short and await self._clients.write_count(connection, reading, stamp.base) is False:
+            self._decide(CHECKING, at)
             return False
+        self._conclude(at, stamp, reading.count, awaited)
+        if stamp.is_open and self.known.uncounted == at.run:
+            await self._count_once(connection)
         return True
 
-    def _judge(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> tuple[Stamp, int]:
-        """The stamp as it should be now, and the count if that is to be set."""
+    def _judge(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> Stamp:
+        """The stamp as it should be now."""
         if stamp.wiping:
             wipe, self._wipe = self._wipe, None
             if wipe is None or not wipe.done():
@@ -187,18 +189,16 @@ class Keeper:
                 reading.run,
             ):
                 return self._begin(stamp.but(wiping="", wiper="", untidy=False), reading, counts)
-            return stamp.but(run=reading.run), 0
+            return stamp.but(run=reading.run)
         if stamp.run != reading.run:
             if self._stamps.trusts_snapshots:
                 return self._begin(stamp, reading, counts)
             stamp = stamp.but(run=reading.run, resumed=reading.count, is_open=False)
         if evidence := missing_writes(reading, counts):
             stamp = stamp.but(wiping=evidence, wiper="", is_open=False)
-        return stamp, 0
+        return stamp
 
-    async def _meet(
-        self, at: Endpoint, reading: Reading, counts: dict[str, int]
-    ) -> tuple[Stamp, int] | str:
+    async def _meet(self, at: Endpoint, reading: Reading, counts: dict[str, int]) -> Stamp | str:
         """As `_judge`, for a server that has no stamp of this pool's; or why it is refused."""
         known, stamp = self.known, self._stamps.blank_stamp(self.node)
         if reading.stamp is not None:
@@ -206,27 +206,42 @@ class Keeper:
                 return ANOTHER_POOL
         elif not known.run:  # one of a new pool's nodes, or a member from before there were stamps
             if not await self._is_surely_empty(at):
-                stamp, count = self._begin(stamp.but(untidy=True), reading, counts)
+                stamp = self._begin(stamp.but(untidy=True), reading, counts)
                 # Another instance may know of writes that these contents lack.
-                resumed = reading.count if self._clients.protocol.has_snapshots else count
-                return stamp.but(resumed=resumed), count
+                resumed = reading.count if self._clients.protocol.has_snapshots else stamp.base
+                return stamp.but(resumed=resumed)
         elif known.server != _server(at):
             if not await self._clients.is_empty(at):
                 return NOT_OURS
         elif known.run == at.run:  # The stamp has been evicted, or flushed.
-            count = reading.count or fresh_count(self._count, *counts.values())
-            stamp = self.stamp or stamp.but(run=at.run, resumed=count, base=count, is_open=True)
-            return stamp, 0 if reading.count else count
+            count = reading.count or self._fresh_count(reading, counts)
+            return self.stamp or stamp.but(run=at.run, resumed=count, base=count, is_open=True)
         elif self._clients.protocol.has_snapshots and not self._stamps.trusts_snapshots:
             evidence = missing_writes(reading, counts)
             if evidence and not await self._is_surely_empty(at):
-                return stamp.but(run=at.run, wiping=evidence), 0
+                return stamp.but(run=at.run, wiping=evidence)
         return self._begin(stamp, reading, counts)
 
-    def _begin(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> tuple[Stamp, int]:
+    def _begin(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> Stamp:
         """Take the contents as they are, so that no earlier write is evidence against them."""
-        count = fresh_count(reading.count, self._count, *counts.values())
-        return stamp.but(run=reading.run, resumed=count, base=count, is_open=False), count
+        count = self._fresh_count(reading, counts)
+        return stamp.but(run=reading.run, resumed=count, base=count, is_open=False)
+
+    def _fresh_count(self, reading: Reading, counts: dict[str, int]) -> int:
+        base = self.stamp.base if self.stamp else 0
+        return fresh_count(reading.count, base, self._count, *counts.values())
+
+    async def _count_once(self, connection: StoreConnection) -> None:
+        """One more counted write sets these contents apart from any that lack the uncounted."""
+        replies: list[int] = []
+        self.known.uncounted, connection.on_count = "", replies.append
+        try:
+            await connection.delete([self._clients.prefix + RESERVED])
+        finally:
+            if any(replies):
+                self.known.note(connection.run, replies[0])
+            else:
+                self.known.uncounted = connection.run
 
     async def _is_surely_empty(self, at: Endpoint) -> bool:
         """The answer is not worth waiting for on a store with millions of other programs' keys."""
@@ -251,9 +266,9 @@ class Keeper:
         return None
 
     async def _write(
-        self, connection: StoreConnection, reading: Reading, stamp: Stamp, count: int
+        self, connection: StoreConnection, reading: Reading, stamp: Stamp
     ) -> bool | Failure:
-        done = await self._clients.write_stamp(connection, reading, stamp, count)
+        done = await self._clients.write_stamp(connection, reading, stamp)
         if isinstance(done, Failure) and not self._is_refused:
             log.warning("node %s refuses its stamp: %s", self.node.name, HttpError(done.answer))
         if done is not False:
@@ -261,7 +276,9 @@ class Keeper:
         return done
 
     def _conclude(self, at: Endpoint, stamp: Stamp, count: int, awaited: str | None) -> None:
-        self.known.server, self.known.run, self._count = _server(at), at.run, count
+        """`count` has been read: one that the store never had would be evidence against it."""
+        self.known.server, self.known.run = _server(at), at.run
+        self._count = max(count, stamp.base)
         if stamp.wiping:
             if stamp.wiper == self._stamps.peers.id and self._wipe is None:
                 self._wipe = asyncio.create_task(self._wipe_store(at, stamp.wiping))

@@ -44,7 +44,7 @@ class Stamp(BaseModel):
     written: int = -1  # No store of the pool has been written under a later epoch.
     run: str = ""  # the run of the server that was last seen with these contents
     resumed: int = 0  # the count when that run began
-    base: int = 0  # the count before these contents' first write
+    base: int = 0  # what the count was last set to, or is about to be
     is_open: bool = False  # Every instance has vouched for the run.
     untidy: bool = False  # It was adopted with keys, and need not own them all.
     wiping: str = ""  # the evidence for a wipe that has not finished
@@ -101,10 +101,12 @@ class Known(BaseModel):
 def missing_writes(reading: Reading, counts: Mapping[str, int]) -> str | None:
     """The evidence, if any, that the contents lack a write. `counts` must predate the reading."""
     stamp = reading.stamp
-    began = stamp.resumed if stamp and stamp.run == reading.run else reading.count
+    began = now = reading.count
+    if stamp and stamp.run == reading.run:
+        began, now = stamp.resumed, now and max(now, stamp.base)
     for run, highest in counts.items():
         # Within one run, a count that is missing has been evicted.
-        found = (reading.count or highest) if run == reading.run else began
+        found = (now or highest) if run == reading.run else began
         if found < highest:
             return f"its count of writes was {found}, but had reached {highest}"
     return None
