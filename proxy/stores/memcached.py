@@ -56,6 +56,10 @@ class Reply:
         return b"W" in self.flags or b"Z" in self.flags
 
 
+# What most writes and misses get is made once.
+_BARE: dict[bytes, Reply | None] = {b"EN": None} | {code: Reply(code, {}) for code in _CODES}
+
+
 class _Statistic(NamedTuple):
     name: bytes
     value: bytes
@@ -78,9 +82,9 @@ def _store(key: bytes, value: bytes, seconds: int | None, more: bytes = b"") -> 
 
 def _read_line(line: bytes) -> Any:
     """The reply that a line without a value stands for."""
-    if line == b"EN":
-        return None
-    if line[:2] in _CODES and line[2:3] in b" ":
+    if line in _BARE:
+        return _BARE[line]
+    if line[:2] in _CODES and line[2:3] == b" ":
         return Reply.parse(line.split())
     if line.startswith(b"STAT "):
         return _Statistic(*line[5:].partition(b" ")[::2])
