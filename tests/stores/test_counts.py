@@ -8,9 +8,8 @@ from tests.support.cable import Cable
 from tests.support.pools import KEYS, WHOLE, Pool, read_all, write_all
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
-from tests.support.stores import Redis
+from tests.support.stores import COUNT, Redis
 
-COUNT = b"ringproxy:\0ringproxy-count"
 ENCODED = b64encode(COUNT)
 
 
@@ -29,10 +28,6 @@ class CabledPool(Pool):
         if isinstance(self.store, Redis):
             return self.store.put({COUNT: b"%d" % count})
         self.store.say(b"ms %b %d b\r\n%d\r\n" % (ENCODED, len(str(count)), count))
-
-    def evict_count(self):
-        is_redis = isinstance(self.store, Redis)
-        self.store.say((b"DEL", COUNT) if is_redis else b"md %b b\r\n" % ENCODED)
 
     def before_count_is_set(self, act):
         """Once. The list that is returned is empty until then."""
@@ -61,7 +56,7 @@ def test_a_count_that_another_instance_puts_back_first_is_no_evidence(run, kind)
     write_all(pool.proxy)
     theirs = pool.count() + 1
     acted = pool.before_count_is_set(lambda: pool.set_count(theirs))
-    pool.evict_count()
+    pool.store.delete(COUNT)
     wait_until(lambda: acted)
     pool.wait_for_visits()
     assert read_all(pool.proxy) == WHOLE

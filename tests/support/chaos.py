@@ -6,6 +6,7 @@ version older than one that was acknowledged before it began, nor miss a key tha
 
 import contextlib
 import http.client
+import json
 import random
 import sys
 import threading
@@ -19,7 +20,7 @@ from tests.support.client import Client
 from tests.support.processes import free_port, wait_until
 from tests.support.proxy import Proxy
 from tests.support.servers import Etcd, on
-from tests.support.stores import Redis
+from tests.support.stores import COUNT, STAMP, Redis
 
 BROKEN = (OSError, http.client.HTTPException)
 HEALTH = {"interval": 0.1, "rise": 1, "timeout": 1}
@@ -235,12 +236,16 @@ def _away(begin, end):
     end()
 
 
+def _is_checked(redis):
+    stamp = json.loads(redis.get(STAMP) or "{}")
+    return stamp.get("is_open") and stamp["run"].encode() in redis.say((b"INFO", b"server"))
+
+
 class StoreChaos(Chaos):
     def __init__(self, run, kind, seed, proxy=Proxy):
         settings = {"backend": kind.backend, "store": {"move_rate": 100}}
         super().__init__(run, [kind() for _ in range(4)], seed, proxy, lambda _: settings)
-        if kind is Redis:
-            self.FAULTS += ("restart_node",)
+        self.FAULTS += ("evict_stamp", "restart_node") if kind is Redis else ("evict_stamp",)
 
     def read(self, client, key):
         history = self.histories[key]
@@ -278,6 +283,15 @@ class StoreChaos(Chaos):
                 history.lost = history.acknowledged
         yield
         server.start()
+
+    def evict_stamp(self, node, instance):
+        server, keys = self.servers[node], self.chance.choice([[STAMP], [COUNT], [STAMP, COUNT]])
+        # Before a Redis has been checked since its restart, this would be a second fault.
+        if not isinstance(server, Redis) or _is_checked(server):
+            for key in keys:
+                server.delete(key)
+            self.counts["evictions"] += 1
+        yield
 
     def restart_node(self, node, instance):
         yield from _away(self.servers[node].shut_down, self.servers[node].start)

@@ -1,9 +1,12 @@
 """Real stores, and a blunt client for each that shares no code with ours."""
 
 import socket
+from base64 import b64encode
 from urllib.parse import unquote_to_bytes
 
 from tests.support.processes import Server, require, wait_until
+
+STAMP, COUNT = b"ringproxy:\0ringproxy-stamp", b"ringproxy:\0ringproxy-count"
 
 
 def converse(port, request, last_line):
@@ -43,6 +46,9 @@ class Memcached(Server):
     def get(self, key):
         reply = self.say(b"get %b\r\n" % key)
         return reply.partition(b"\r\n")[2][:-7] if reply.startswith(b"VALUE") else None
+
+    def delete(self, key):
+        self.say(b"md %b b\r\n" % b64encode(key))
 
     def seconds_left(self, key):
         return int(self.say(b"mg %b t\r\n" % key)[4:])
@@ -96,6 +102,9 @@ class Redis(Server):
     def get(self, key):
         reply = self.say((b"GET", key))
         return None if reply == b"$-1\r\n" else reply.partition(b"\r\n")[2][:-2]
+
+    def delete(self, key):
+        self.say((b"DEL", key))
 
     def seconds_left(self, key):
         return int(self.say((b"TTL", key))[1:])
