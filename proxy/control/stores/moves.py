@@ -89,18 +89,26 @@ def _whereabouts(old: Membership, new: Membership, placement: Placement) -> Wher
     if old.transition is None or where.tidying or (new.weights == old.weights and not new_joiners):
         return where
     if old.is_preparing:
-        # Only the keys of nodes that have gone have been written to their new owners.
-        admitted = {node.name for node in old.nodes if not node.unswept}
-        have_gone = bool(admitted) and not admitted.issuperset(map(where.holder, where.before))
-        return replace(where, strays=where.strays or have_gone)
+        return replace(where, strays=where.strays or _has_used_new_owners(old))
     if new.weights == where.before and not where.holders and stores == old.by_store.keys():
         return replace(where, before=old.weights)  # The keys go back.
     if not new.weights.items() <= {(node.name, node.weight) for node in old.nodes}:
         raise Busy("keys are still moving after the last change; try again when they have moved")
     stays = any((node.name in old.weights) == node.draining for node in new.nodes)
     # With ketama, a node that leaves also shifts keys among the others.
-    is_third_ring = stays or bool(new_joiners) or placement.name == "ketama"
+    is_third_ring = stays or placement.name == "ketama"
     return replace(where, strays=where.strays or is_third_ring)
+
+
+def _has_used_new_owners(membership: Membership) -> bool:
+    """While a transition prepares, only the keys of a holder that is absent go to new owners."""
+    where = Whereabouts.of(membership)
+    if membership.transition is None or where.tidying:
+        return False
+    admitted = {node.name for node in membership.nodes if not node.unswept}
+    have_gone = bool(admitted) and not admitted.issuperset(map(where.holder, where.before))
+    has_new_owners = membership.weights != where.before or bool(where.holders)
+    return not membership.is_preparing or (have_gone and has_new_owners)
 
 
 def take_over(old: Membership, heirs: dict[str, str], placement: Placement) -> Membership:
@@ -127,6 +135,8 @@ def finish(
     old: Membership, new: Membership, where: Whereabouts, placement: Placement
 ) -> Membership:
     """`new`, with the transition that it needs, if any, and its epoch."""
+    if new.joiners and new.joiners != old.joiners and _has_used_new_owners(old):
+        where = replace(where, strays=True)  # or preparing would be taken to mean that none has
     if _has_work(new, where, placement):
         transition = Transition(
             before=where.before,
