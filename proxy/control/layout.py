@@ -57,6 +57,12 @@ class Layout:
         """Whether a key is on a store that did not have it when the transition began."""
         return self.holder(key) != store
 
+    def destination(self, store: str, key: bytes) -> str | None:
+        """Where a key on a store belongs. None if no read could have found it there."""
+        owner, transition = self.after.ring.owner(key), self.membership.transition
+        assert transition is not None
+        return owner if owner == store or transition.strays or self.holder(key) == store else None
+
     def successor(self, membership: Membership) -> tuple["Layout", float]:
         """The layout for another membership, and the fraction of keys that it moves."""
         built = self.rings

@@ -17,11 +17,10 @@ from proxy.control.state.peers import Progress
 from proxy.control.stores import recovery
 from proxy.control.stores.admission import Admission
 from proxy.control.stores.mover import STRAY, Mover
-from proxy.control.stores.moves import Whereabouts, finish, in_epoch
+from proxy.control.stores.moves import Whereabouts, finish, in_epoch, sources
 from proxy.control.stores.stamps import Stamps
 from proxy.http.answers import HttpError
 from proxy.stores.base import unfit
-from ring import check_weights
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +135,7 @@ class Migration:
         if membership.joiners:
             return await Admission(self._cluster, self._stamps, self._progress, check).admit()
         mover = Mover(self._cluster, self._stamps.clients, self._progress, check)
-        await mover.empty(self._sources(membership), partial(_owner, layout))
+        await mover.empty(sources(membership, self._placement), layout.destination)
         log.info("moved %d keys", self._progress.moved)
         found = {prefix.decode(errors="ignore") for prefix in mover.foreign_prefixes}
         if new_prefixes := found - set(membership.foreign_prefixes):
@@ -149,15 +148,6 @@ class Migration:
         has_lapsed = bool(self._stamps.keepers) and time.perf_counter() > self._stamps.lease
         if not self._may_work(layout) or (has_lapsed and not layout.membership.joiners):
             raise unfit("this instance is not sure that it still leads")
-
-    def _sources(self, membership: Membership) -> list[str]:
-        """The nodes that may hold keys which they no longer own."""
-        where = Whereabouts.of(membership)
-        if where.strays or where.holders:
-            return list(membership.by_name)
-        was, now = (check_weights(w, self._placement) for w in (where.before, membership.weights))
-        some_gain = any(points > was.get(name, 0) for name, points in now.items())
-        return [n for n in was if n in membership.by_name and (some_gain or now.get(n, 0) < was[n])]
 
     async def _tidy(self, layout: Layout) -> None:
         check = partial(self._check, layout)
@@ -176,11 +166,3 @@ class Migration:
             self._work.cancel()
             self._work, self._progress = None, Progress()
             self._peers.tell(progress=None)
-
-
-def _owner(layout: Layout, node: str, key: bytes) -> str | None:
-    """Where a key on a member belongs. None if no read could have found it there."""
-    owner = layout.after.ring.owner(key)
-    assert layout.membership.transition is not None
-    may_hold = owner == node or layout.membership.transition.strays or layout.holder(key) == node
-    return owner if may_hold else None

@@ -160,6 +160,16 @@ def in_epoch(old: Membership, new: Membership) -> Membership:
     return new.but(epoch=old.epoch + (routing(old) != routing(new)))
 
 
+def sources(membership: Membership, placement: Placement) -> list[str]:
+    """The nodes that may hold keys which they no longer own."""
+    where = Whereabouts.of(membership)
+    if where.strays or where.holders:
+        return list(membership.by_name)
+    was, now = (check_weights(w, placement) for w in (where.before, membership.weights))
+    some_gain = any(points > was.get(name, 0) for name, points in now.items())
+    return [n for n in was if n in membership.by_name and (some_gain or now.get(n, 0) < was[n])]
+
+
 def _has_work(new: Membership, where: Whereabouts, placement: Placement) -> bool:
     try:
         was, now = check_weights(where.before, placement), check_weights(new.weights, placement)

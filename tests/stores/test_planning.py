@@ -1,0 +1,132 @@
+"""Random edits and mishaps, in any order, on a model of where each key is. No servers."""
+
+import contextlib
+import functools
+import itertools
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from config.node import NodeSpec
+from config.settings import Settings
+from proxy.control.errors import Refusal
+from proxy.control.layout import Layout, SharedRing
+from proxy.control.membership import Membership
+from proxy.control.stores.moves import Whereabouts, finish, plan_move, sources, take_over
+from proxy.control.stores.recovery import follow_contents
+from proxy.control.stores.stamp import Stamp
+from proxy.relay.router import Router
+
+KEYS = [b"k%d" % n for n in range(40)]
+
+
+class Node:
+    def __init__(self, member):
+        self.store, self.unadmitted = member.store_id, member.unswept
+
+
+class Model:
+    def __init__(self, placement, seed):
+        self.placement, self.chance, self.story = placement, random.Random(seed), []
+        self.ports = itertools.count(1)
+        self.build = functools.cache(lambda weights: SharedRing(dict(weights), placement))
+        self.places = {}  # the store that has each key
+        self.become(Membership(version=1).replace([self.spec(name) for name in "abc"]))
+        self.write(KEYS)
+
+    def spec(self, name):
+        return NodeSpec(name=name, address=f"127.0.0.1:{next(self.ports)}")
+
+    def become(self, new):
+        moving = new.transition
+        before = self.build(tuple(moving.before.items())) if moving else None
+        self.now, self.layout = new, Layout(new, self.build(tuple(new.weights.items())), before)
+        # A store that leaves, or has to join again, takes its keys with it.
+        self.places = {key: store for key, store in self.places.items() if store in new.by_store}
+        where = Whereabouts.of(new)
+        self.router = SimpleNamespace(
+            ring=self.layout.after.ring,
+            before=before.ring if before else self.layout.after.ring,
+            nodes={member.name: Node(member) for member in new.nodes},
+            stores=SimpleNamespace(**vars(where), preparing=new.is_preparing),
+        )
+
+    def unfindable(self):
+        def asked(key):
+            primary, others = Router.holders(self.router, key)
+            return [node.store for node in (primary, *others)]
+
+        return [key for key, store in self.places.items() if store not in asked(key)]
+
+    def write(self, keys=None):
+        for key in keys or self.chance.sample(KEYS, 20):
+            primary, _ = Router.holders(self.router, key)
+            if not primary.unadmitted:
+                self.places[key] = primary.store
+
+    def edit(self):
+        old, chance = self.now, self.chance
+        new, admitted = old, [node.name for node in old.nodes if not node.unswept]
+        with contextlib.suppress(Refusal):
+            for _ in range(chance.choice([1, 1, 2, 3])):
+                name = chance.choice(list(new.by_name))
+                verb, *arguments, options = chance.choice(
+                    [
+                        *[("add", self.spec(chance.choice("abcdef")), {})] * 2,
+                        ("remove", name, {}) if len(new.nodes) > 1 else ("drain", name, {}),
+                        ("drain", name, {}),
+                        ("cancel_drain", name, {}),
+                        ("update", name, {"weight": chance.choice([1, 2])}),
+                        ("update", name, {"address": self.spec(name).address}),
+                        ("update", name, {"keys": "wipe"}),
+                    ]
+                )
+                new = getattr(new, verb)(*arguments, **options)
+            answering = admitted if chance.random() < 0.7 else []
+            planned = plan_move(old, new, self.placement, answering, untidy=False)
+            if planned.weights:
+                self.become(planned)
+
+    def admit(self):
+        if joiners := self.now.joiners:
+            new = self.now.update(self.chance.choice(joiners).name, unswept=False, keys=None)
+            self.become(finish(self.now, new, Whereabouts.of(self.now), self.placement))
+
+    def rename(self):
+        """A node that joins proves to be the server of one that leaves."""
+        leavers = [node.name for node in self.now.nodes if node.draining and not node.unswept]
+        if leavers and self.now.joiners:
+            heirs = {self.chance.choice(leavers): self.chance.choice(self.now.joiners).name}
+            self.become(take_over(self.now, heirs, self.placement))
+
+    def go_back(self):
+        """A member's server comes back with the stamp of a former member."""
+        if admitted := [node.name for node in self.now.nodes if not node.unswept]:
+            found = {self.chance.choice(admitted): Stamp(pool="", store="former")}
+            self.become(follow_contents(self.now, found, (), (), self.placement))
+
+    def move(self):
+        """Some of the keys; or all, which ends the transition."""
+        if self.now.transition and not self.now.is_preparing:
+            is_last, names = self.chance.random() < 0.5, sources(self.now, self.placement)
+            for key, store in self.places.items():
+                name = self.now.by_store[store].name
+                if name in names and (is_last or self.chance.random() < 0.5):
+                    self.places[key] = self.now.by_name[self.layout.destination(name, key)].store_id
+            if is_last:
+                count = len(self.places)
+                self.become(self.now.settled())
+                assert len(self.places) == count, self.story
+
+
+@pytest.mark.parametrize("name", ["default", "ketama"])
+def test_every_key_can_be_found_after_every_step(name):
+    placement = Settings(ring={"placement": name}).ring.build_placement()
+    for seed in range(250):
+        model = Model(placement, seed)
+        steps = ["edit", "write", "admit", "move"] * 3 + ["rename", "go_back"]
+        for step in model.chance.choices(steps, k=40):
+            getattr(model, step)()
+            model.story.append(f"{step}: {model.now.model_dump_json(exclude_defaults=True)}")
+            assert not model.unfindable(), (seed, *model.story[-5:])
