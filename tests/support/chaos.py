@@ -245,6 +245,7 @@ class StoreChaos(Chaos):
     def __init__(self, run, kind, seed, proxy=Proxy):
         settings = {"backend": kind.backend, "store": {"move_rate": 100}}
         super().__init__(run, [kind() for _ in range(4)], seed, proxy, lambda _: settings)
+        self._leftovers = {server: {} for server in self.servers}
         self.FAULTS += ("evict_stamp", "restart_node") if kind is Redis else ("evict_stamp",)
 
     def read(self, client, key):
@@ -277,12 +278,22 @@ class StoreChaos(Chaos):
         time.sleep(0.2)
         others = [other for other in self.servers if other is not server]
         # A move that was under way leaves placeholders, which are not numbers.
-        elsewhere = {key for o in others for key in o.keys() if (o.get(key) or b"").isdigit()}  # noqa: SIM118
+        elsewhere = {k for o in others for k, value in self._contents(o).items() if value.isdigit()}
         for key, history in self.histories.items():
             if b"ringproxy:" + key[1:].encode() not in elsewhere:
                 history.lost = history.acknowledged
         yield
         server.start()
+        addresses = {member["address"] for member in self.proxies[0].nodes().values()}
+        if self.cables[node].address not in addresses:
+            self._leftovers[server] |= self._contents(server)
+
+    def _contents(self, server):
+        """Except what a snapshot has brought back to a server that had left the pool."""
+        values, leftovers = {k: server.get(k) for k in server.keys()}, self._leftovers[server]  # noqa: SIM118
+        return {
+            key: value for key, value in values.items() if value not in (None, leftovers.get(key))
+        }
 
     def evict_stamp(self, node, instance):
         server, keys = self.servers[node], self.chance.choice([[STAMP], [COUNT], [STAMP, COUNT]])
@@ -301,7 +312,7 @@ class StoreChaos(Chaos):
         proxy, misplaced = self.proxies[0], []
         addresses = {name: node["address"] for name, node in proxy.nodes().items()}
         for server, cable in zip(self.servers, self.cables, strict=True):
-            for key in sorted(server.keys()):
+            for key in sorted(self._contents(server)):
                 owner = proxy.locate(key.removeprefix(b"ringproxy:").decode())["node"]
                 misplaced += [key] if addresses[owner] != cable.address else []
         return misplaced
