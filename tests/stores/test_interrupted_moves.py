@@ -60,3 +60,21 @@ def test_what_was_written_in_a_nodes_absence_is_kept_when_it_is_back_and_the_rin
     proxy.remove("never")
     pool.settle()
     assert (read_all(proxy, keys), pool.keys_of("c")) == ({b"new": len(keys)}, [])
+
+
+def test_a_draining_node_that_returns_as_a_former_member_is_dropped_and_not_waited_for(run):
+    pool = Pool(run, Redis, "ab")
+    proxy, redis = pool.proxy, pool.stores["b"]
+    write_all(proxy, b"old")
+    redis.say((b"SAVE",))
+    proxy.remove("b")
+    pool.settle()
+    pool.add("b")
+    pool.settle()
+    write_all(proxy)
+    lost = len(pool.keys_of("b"))
+    redis.kill()
+    proxy.call("POST", "/nodes/b/drain")
+    redis.start()
+    wait_until(lambda: list(proxy.nodes()) == ["a"])
+    assert read_all(proxy) == {b"v": len(KEYS) - lost, 404: lost}

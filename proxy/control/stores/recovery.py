@@ -54,8 +54,13 @@ def follow_contents(
             heirs[giver.name] = name
         elif name in unused and (stamp.name, stamp.epoch) == (name, membership.epoch):
             adopted = adopted.update(name, id=stamp.store)
-        elif not membership.by_name[name].draining:  # a former member
-            new = membership.update(name, id=as_joiner(membership.by_name[name]).id, unswept=True)
+        else:  # They are a former member's, so the node joins again, unless it was leaving.
+            node = membership.by_name[name]
+            new = (
+                membership.remove(name)
+                if node.draining
+                else membership.update(name, id=as_joiner(node).id, unswept=True)
+            )
             return finish(membership, new, Whereabouts.of(membership), placement)
     if adopted != membership:
         return adopted
