@@ -96,7 +96,7 @@ def _keyed(
 
 
 def _stored(name: str, backend: Literal["memcached", "redis"], connections: int) -> Case:
-    about = f"{backend}, {connections} connections"
+    about = f"{backend}, {connections} connection{'s' if connections > 1 else ''}"
     return Case(name, about, backend=backend, connections=connections, keys=25_000)
 
 

@@ -16,6 +16,9 @@ _PANELS = {
 
 
 def write_plot(run: Run, file: Path) -> None:
+    """A case that no peer can do has no ratio, and so no row."""
+    compared = [result for result in run.results if len(result.rounds) > 1]
+    run = run.model_copy(update={"results": compared or run.results})
     figure = Figure(figsize=(11, 2.2 + 0.27 * len(run.results)), layout="constrained")
     panels = figure.subplots(1, len(_PANELS), sharey=True)
     for axes, (name, title) in zip(panels, _PANELS.items(), strict=True):
