@@ -263,3 +263,31 @@ def test_a_purge_is_refused_if_its_instance_is_cut_off_behind_relays_that_still_
         shop.cables["b"].bar(shop.first)
         shop.etcd_cable.close()
         assert statuses.result() == {503}
+
+
+def test_a_cache_that_is_only_remembered_as_down_is_purged_when_its_hint_cannot_be_shared(shop):
+    shop.first.configure(health={"interval": 0.1, "rise": 100})
+    shop.first.restart()
+    shop.cables["a"].close()
+    wait_until(lambda: shop.first.nodes()["a"]["reason"])
+    shop.cables["a"].start()
+    shop.second.wait_serving("a")
+    shop.etcd_cable.close()
+    statuses = shop.purge(shop.first)
+    assert shop.read(shop.second) == {("a", "2"), ("b", "2")}
+    assert statuses == {200}
+
+
+def test_a_silent_cache_is_not_waited_for_again_while_etcd_stays_away(shop):
+    def swallow_purges(data):
+        if data.startswith(b"PURGE /"):
+            tried.add(data.split()[1].decode())
+            shop.cables["a"].stall()
+
+    shop.first.configure(purge=shop.first.settings["purge"] | {"timeout": 1})
+    shop.first.restart()
+    tried, shop.cables["a"].watch = set(), swallow_purges
+    shop.etcd_cable.close()
+    assert shop.purge(shop.first) == {202}
+    assert PATHS[0] in tried
+    assert PATHS[-1] not in tried

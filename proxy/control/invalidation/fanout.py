@@ -150,17 +150,23 @@ class Fanout:
                     self._note_silence(account)
             missing = [a for a in accounts if not answered.get(a) and a not in purge.shared_for]
             if missing:
-                await asyncio.gather(*(self._leave_hint(a, purge, a in behind) for a in missing))
+                late = [self._leave_hint(a, purge, a in behind) for a in missing]
+                answered.update(zip(missing, await asyncio.gather(*late), strict=True))
             await self._cluster.until_published()
         return {account.node.name: answered.get(account) for account in accounts}
 
-    async def _leave_hint(self, account: Account, purge: Purge, was_behind: bool) -> None:
-        outcome = await self._sharing.share(account, purge.entry.payload)
+    async def _leave_hint(self, account: Account, purge: Purge, was_behind: bool) -> int | None:
+        """Return the node's status if it has had the purge after all."""
+        payload = purge.entry.payload
+        outcome = await self._sharing.share(account, payload)
+        if outcome is Outcome.NO_ETCD and (status := await self._sharing.insist(account, payload)):
+            return status
         if outcome is Outcome.SHARED:
             purge.shared_for.add(account)
         elif not was_behind:  # If it was, it will find the entry in its replay.
             self._accounts.missed(account, purge.entry)
         purge.is_cut_off |= outcome is Outcome.CUT_OFF
+        return None
 
     async def _send_to_leaver(self, leaver: Leaver, payload: bytes) -> None:
         if not await self._cluster.sender.deliver(leaver.endpoint, payload):

@@ -44,6 +44,19 @@ class Sharing:
             self._blamed_at = time.monotonic()
         return Outcome.NO_ETCD
 
+    async def insist(self, account: Account, purge: bytes) -> int | None:
+        """Send a cache the purge that etcd would not take, and return its status.
+
+        It may only be remembered as silent or down, while other instances use it again. So it is
+        given up on only when it has failed during this outage of etcd.
+        """
+        if self._shared is None or account.endpoint is None or account.failed_at > self._blamed_at:
+            return None
+        status = await self._cluster.sender.deliver(account.endpoint, purge)
+        if status is None:
+            account.failed_at = time.monotonic()
+        return status
+
     async def _add(self, account: Account, payload: bytes) -> bool:
         assert self._shared is not None
         account.sharing += 1
