@@ -215,3 +215,18 @@ def test_with_no_prefix_the_ring_does_not_change_while_an_instance_has_lost_etcd
     pool.etcd_cable.start()
     wait_until(lambda: "cut off" not in pool.second.admin("GET", "/instances").text)
     assert pool.second.remove("b", dry_run="true")["keys_to_delete"] is None
+
+
+def test_a_delete_that_cannot_be_shared_is_refused_if_its_store_only_seems_down(run, kind):
+    pool = SharedPool(run, kind, "ab")
+    first = pool.first
+    first.configure(health=first.settings["health"] | {"rise": 100})
+    write_all(first.restart())
+    key = pool.keys_of("a")[0]
+    pool.cables["a"].bar(first)
+    wait_until(lambda: first.metric("node_up", node="a") == 0)
+    pool.cables["a"].bar(None)
+    pool.etcd_cable.close()
+    assert (first.request("DELETE", f"/{key}").status, pool.get(key)) == (503, b"v")
+    pool.cables["a"].close()
+    assert first.request("DELETE", f"/{key}").status == 202

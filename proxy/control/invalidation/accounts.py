@@ -52,7 +52,7 @@ class Account:
         self.lag = Lag.CURRENT
         self.cursor = 0  # meaningless while it is current
         self.is_silent = False  # It missed the last invalidation, so clients do not wait for it.
-        self.failed_at = 0.0  # when it last missed a purge that etcd would not take either
+        self.failed_at = 0.0  # when it last gave no answer while etcd took no hints
         self.sharing = 0  # hints that are on their way to etcd
         self.new_in = 0  # the version that brought it, until every instance has that
         self.task: asyncio.Task[None] | None = None

@@ -91,6 +91,8 @@ class Fanout:
             # Replayed late, the delete could undo a write that another instance has acknowledged.
             return answers.NOT_SHARED
         if outcome is Outcome.NO_ETCD:
+            if await self._sharing.is_back(account):
+                return answers.NOT_SHARED
             entry = await self._journal.append(account.addressee, key)
             self._accounts.missed(account, entry)
             self._journal.settle(entry)

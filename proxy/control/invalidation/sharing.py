@@ -1,11 +1,14 @@
 """Putting a hint in etcd and, if that fails, finding out whose fault it is."""
 
 import time
+from collections.abc import Awaitable, Callable
 from enum import Enum, auto
+from functools import partial
 
 from proxy.control.cluster import Cluster
 from proxy.control.errors import Unavailable
 from proxy.control.invalidation.accounts import Account
+from proxy.link.dialing import Endpoint
 
 
 class Outcome(Enum):
@@ -45,17 +48,26 @@ class Sharing:
         return Outcome.NO_ETCD
 
     async def insist(self, account: Account, purge: bytes) -> int | None:
-        """Send a cache the purge that etcd would not take, and return its status.
+        """Send a cache the purge that etcd would not take, and return its status."""
+        return await self._try_again(account, lambda at: self._cluster.sender.deliver(at, purge))
 
-        It may only be remembered as silent or down, while other instances use it again. So it is
-        given up on only when it has failed during this outage of etcd.
+    async def is_back(self, account: Account) -> bool:
+        """Whether a store answers. It can take no delete until it has been checked."""
+        is_alive = partial(self._cluster.health.prober.is_alive, account.node.target, in_words=True)
+        return bool(await self._try_again(account, is_alive))
+
+    async def _try_again(
+        self, account: Account, ask: Callable[[Endpoint], Awaitable[int | None]]
+    ) -> int | None:
+        """A node may only be remembered as silent or down, while other instances use it again.
+
+        So its hints stay private only once it has failed during this outage of etcd.
         """
         if self._shared is None or account.endpoint is None or account.failed_at > self._blamed_at:
             return None
-        status = await self._cluster.sender.deliver(account.endpoint, purge)
-        if status is None:
+        if not (answer := await ask(account.endpoint)):
             account.failed_at = time.monotonic()
-        return status
+        return answer
 
     async def _add(self, account: Account, payload: bytes) -> bool:
         assert self._shared is not None
