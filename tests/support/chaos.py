@@ -144,16 +144,23 @@ class Chaos:
             time.sleep(max(0, ends - time.monotonic()))
         self._tell("mended")
         self.counts["faults"] += 1
-        wait_until(self._has_recovered, timeout=60)
+        try:
+            wait_until(lambda: not self._troubles(), timeout=60)
+        except TimeoutError:
+            raise AssertionError("\n".join([*self.story[-10:], *self._troubles()])) from None
 
-    def _has_recovered(self):
-        for proxy in self.proxies:
+    def _troubles(self):
+        troubles = []
+        for number, proxy in enumerate(self.proxies):
             instances = proxy.call("GET", "/instances")["instances"]
             if [(one["state"], one["trouble"]) for one in instances] != [("live", None)] * 2:
-                return False
-            if any(n["reason"] for n in proxy.nodes().values() if n["state"] != "joining"):
-                return False
-        return True
+                troubles.append(f"instance {number}: {instances}")
+            troubles += [
+                f"instance {number}: {name}: {node['reason']}"
+                for name, node in proxy.nodes().items()
+                if node["reason"] and node["state"] != "joining"
+            ]
+        return troubles
 
     def _change(self, proxy):
         nodes = list(proxy.nodes().values())
