@@ -291,3 +291,18 @@ def test_a_silent_cache_is_not_waited_for_again_while_etcd_stays_away(shop):
     assert shop.purge(shop.first) == {202}
     assert PATHS[0] in tried
     assert PATHS[-1] not in tried
+
+
+def test_a_purge_that_no_cache_answered_does_not_pass_for_an_overflow_of_the_journal(shop):
+    shop.first.remove("a")
+    shop.cables["a"].close()
+    shop.cables["b"].close()
+    assert shop.purge(shop.first, ["/unanswered"]) == {504}
+    shop.cables["b"].start()
+    shop.first.wait_serving("b")
+    assert shop.purge(shop.first) == {200}
+    shop.cables["a"].start()
+    shop.first.add("a", shop.cables["a"].address)
+    assert shop.first.call("GET", "/nodes/a/invalidations")["complete"] is True
+    shop.second.wait_serving("a")
+    assert shop.read(shop.second) == {("a", "2"), ("b", "2")}

@@ -149,9 +149,11 @@ class Journal:
             db.executemany("DELETE FROM journal WHERE seq = ?", voided)
             db.executemany("DELETE FROM cursors WHERE identity = ?", forgotten)
             db.executemany("REPLACE INTO cursors VALUES (?, ?)", cursors)
-            query = "SELECT seq FROM journal WHERE bytes > ? ORDER BY seq LIMIT 1"
-            first_that_fits = db.execute(query, (size - MAX_BYTES,)).fetchone() or (0,)
-            floor: int = min(settled, max(least, first_that_fits[0] - 1))
+            # Withdrawn entries leave gaps, which no node needs.
+            first_that_fits = "SELECT seq FROM journal WHERE bytes > ? ORDER BY seq LIMIT 1"
+            query = f"SELECT max(seq) FROM journal WHERE seq < ({first_that_fits})"
+            (last_too_many,) = db.execute(query, (size - MAX_BYTES,)).fetchone()
+            floor: int = min(settled, max(least, last_too_many or 0))
             db.execute("DELETE FROM journal WHERE seq <= ?", (floor,))
             db.execute("REPLACE INTO marks VALUES (1, ?, ?, ?, ?)", (floor, settled, head, size))
             return floor
