@@ -258,8 +258,8 @@ async def test_the_journal_drops_its_oldest_entries_past_its_bytes(tmp_path, mon
     monkeypatch.setattr("proxy.control.invalidation.journal.MAX_BYTES", 300)
     with contextlib.closing(Database(tmp_path / "state.db")) as database:
         journal = Journal(database, limit=100)
-        journal.set_cursor(["a node that is away"], 0)
-        for _ in range(5):
-            journal.settle(await journal.append("", b"x" * 100))
-        await journal.flush()
+        with journal.keeping(0):
+            for _ in range(5):
+                journal.settle(await journal.append("", b"x" * 100))
+            await journal.flush()
         assert (journal.floor, [e.seq for e in await journal.read("", 0, 5, 5)]) == (2, [3, 4, 5])
