@@ -76,5 +76,5 @@ def test_a_draining_node_that_returns_as_a_former_member_is_dropped_and_not_wait
     redis.kill()
     proxy.call("POST", "/nodes/b/drain")
     redis.start()
-    wait_until(lambda: list(proxy.nodes()) == ["a"])
+    wait_until(lambda: list(proxy.nodes()) == ["a"] and 503 not in read_all(proxy))
     assert read_all(proxy) == {b"v": len(KEYS) - lost, 404: lost}
