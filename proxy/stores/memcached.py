@@ -1,4 +1,4 @@
-"""memcached's meta commands (1.6.13 and later)."""
+"""memcached's text protocol: its meta commands (1.6.13 and later), with `cas` and `add`."""
 
 import asyncio
 import re
@@ -13,7 +13,16 @@ from proxy.http import answers
 from proxy.http.answers import HttpError
 from proxy.link.connection import Turn
 from proxy.link.dialing import Login
-from proxy.stores.base import ABSENT, BATCH_TIMEOUT, Failure, Item, StoreConnection, unfit
+from proxy.stores.base import (
+    ABSENT,
+    BATCH_TIMEOUT,
+    RESERVED,
+    Failure,
+    Item,
+    StoreConnection,
+    Swap,
+    unfit,
+)
 
 MAX_LINE = 4096
 MAX_VALUE = 1 << 30
@@ -36,6 +45,9 @@ _UNSAFE_AS_ZERO = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
 _value_line = re.compile(rb"VA ([0-9]{1,10})(?: f0|((?: [^\r]*)?))\r\n").match
 _LOST_PLACE = object()
 _CODES = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
+# The replies of the classic `cas` and `add`, as the meta commands spell them.
+_CLASSIC = {b"STORED": b"HD", b"NOT_FOUND": b"NF", b"NOT_STORED": b"NS", b"EXISTS": b"EX"}
+_UNREACHED_TOKEN = b"%d" % (2**64 - 1)
 _OUT_OF_STEP = answers.bad_response("it is not the meta protocol of memcached").answer
 
 
@@ -58,6 +70,7 @@ class Reply:
 
 # What most writes and misses get is made once.
 _BARE: dict[bytes, Reply | None] = {b"EN": None} | {code: Reply(code, {}) for code in _CODES}
+_BARE |= {line: _BARE[code] for line, code in _CLASSIC.items()}
 
 
 class _Statistic(NamedTuple):
@@ -72,12 +85,24 @@ def _command(verb: bytes, key: bytes, rest: bytes) -> bytes:
     return b"".join((verb, b" ", key, rest, b"\r\n"))
 
 
+def _is_plain(key: bytes) -> bool:
+    return 0 not in key.translate(_UNSAFE_AS_ZERO)
+
+
+def _expiry(seconds: int) -> int:
+    return seconds if seconds <= THIRTY_DAYS else min(int(time.time()) + seconds, 2**31 - 1)
+
+
 def _store(key: bytes, value: bytes, seconds: int | None, more: bytes = b"") -> bytes:
-    expiry = seconds or 0
-    if expiry > THIRTY_DAYS:
-        expiry = min(int(time.time()) + expiry, 2**31 - 1)
-    line = _command(b"ms", key, b" %d T%d%b" % (len(value), expiry, more))
+    line = _command(b"ms", key, b" %d T%d%b" % (len(value), _expiry(seconds or 0), more))
     return b"".join((line, value, b"\r\n"))
+
+
+def _classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
+    """For plain keys only. Unlike `ms`, it leaves the key as it is if the item does not fit."""
+    verb, condition = (b"add", b"") if token == ABSENT else (b"cas", b" " + token)
+    numbers = item.flags, _expiry(int(item.seconds or 0)), len(item.value)
+    return b"%b %b %d %d %d%b\r\n%b\r\n" % (verb, key, *numbers, condition, item.value)
 
 
 def _read_line(line: bytes) -> Any:
@@ -155,7 +180,7 @@ class Memcached(StoreConnection):
 
     @staticmethod
     def key_fault(key: bytes) -> str | None:
-        if len(key) > 186 and (len(key) > 250 or 0 in key.translate(_UNSAFE_AS_ZERO)):
+        if len(key) > 186 and (len(key) > 250 or not _is_plain(key)):
             return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
         return None
 
@@ -202,12 +227,32 @@ class Memcached(StoreConnection):
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
         if item is None:
             return _command(b"md", key, b" C" + token)
+        if _is_plain(key):
+            return _classic_swap(key, token, item)
         condition = b"ME" if token == ABSENT else b"C" + token
         return _store(key, item.value, int(item.seconds or 0), b" F%d %b" % (item.flags, condition))
 
     @staticmethod
     def has_swapped(reply: Reply) -> bool:
         return reply.code == b"HD"
+
+    async def swap(
+        self, swaps: Sequence[Swap], timeout: float = BATCH_TIMEOUT, counted: bool = True
+    ) -> list[bool | Failure]:
+        """An `ms` whose item does not fit drops the key's value, even if the token has changed.
+
+        So a client's key that needs `ms` is first tried with a `cas` that can store nothing.
+        """
+        trials = {
+            index: _classic_swap(b"_" * len(key), _UNREACHED_TOKEN, item)
+            for index, (key, _, item) in enumerate(swaps)
+            if item and not _is_plain(key) and RESERVED not in key
+        }
+        replies = await self.ask(list(trials.values()), timeout, tolerant=True)
+        refused = {i: r for i, r in zip(trials, replies, strict=True) if type(r) is Failure}
+        fitting = [swap for index, swap in enumerate(swaps) if index not in refused]
+        results = iter(await super().swap(fitting, timeout, counted))
+        return [refused.get(index) or next(results) for index in range(len(swaps))]
 
     async def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
         self._dump = dump = asyncio.StreamReader()

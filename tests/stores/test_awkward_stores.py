@@ -6,6 +6,12 @@ import socket
 
 import pytest
 
+from config.loading import validate_settings
+from proxy.control.stores.clients import StoreClients
+from proxy.control.totals import Totals
+from proxy.http.answers import HttpError
+from proxy.link.dialing import Dialer, Endpoint
+from proxy.stores.base import ABSENT, Item
 from tests.support.cable import Cable
 from tests.support.pools import KEYS, WHOLE, Pool, read_all, write_all
 from tests.support.processes import wait_until
@@ -45,6 +51,22 @@ def test_a_target_that_refuses_keys_holds_the_move_up_and_all_stay_readable(
     proxy.remove("b")
     pool.settle()
     assert read_all(proxy, keys) == {value: len(keys)}
+
+
+@pytest.mark.parametrize("key", [b"plain", b"with space"])
+@pytest.mark.parametrize(("size", "words"), [(1_500_000, "too large"), (20_000, "out of memory")])
+async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(run, key, size, words):
+    store = run(Memcached(["-m", 4, "-M"]))
+    clients = StoreClients(validate_settings({"backend": "memcached"}), Dialer(None), Totals())
+    with contextlib.closing(await clients.connect(Endpoint("127.0.0.1", store.port))) as mover:
+        (claim,) = await mover.claim([key])
+        await mover.ask([mover.set_command(key, b"newer", None, 0)])
+        fill_up(store)
+        for token in (claim, ABSENT):
+            swaps = [(key, token, Item(bytes(size))), (key, claim, Item(b"fits"))]
+            refused, overtaken = await mover.swap(swaps)
+            assert (words in str(HttpError(refused.answer)), overtaken) == (True, False)
+            assert await mover.export([key]) == [Item(b"newer")]
 
 
 def test_a_full_redis_goes_on_being_read_and_deleted_from(run):
@@ -153,11 +175,13 @@ def test_a_full_memcached_that_does_not_evict_still_tells_instances_of_each_othe
     write_all(pool.proxy)
     fill_sizes(pool.stores["a"], 2000)
     second = pool.start_proxy(run, "a")
-    refusal = pool.proxy.admin("POST", "/nodes", {"name": "b", "address": pool.nodes("b")["b"]})
+    node = {"name": "b", "address": pool.stores["b"].address}
+    refusal = pool.proxy.admin("POST", "/nodes", node)
     assert (refusal.status_code, "uses these stores too" in refusal.text) == (409, True)
     assert read_all(second) == WHOLE
     second.stop()
-    pool.add("b")
+    # Each renewal here drops the stamp first, so the farewell may be lost, and its lease must end.
+    wait_until(lambda: pool.proxy.admin("POST", "/nodes", node).ok)
     pool.settle()
     assert read_all(pool.proxy) == WHOLE
 
