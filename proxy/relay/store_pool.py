@@ -71,7 +71,7 @@ class StorePool:
             return
         config, unsent = self._worker.config, connection.transport.get_write_buffer_size()
         is_taking, self._unsent = unsent < self._unsent, unsent
-        if not connection.callbacks:
+        if connection.is_idle:
             self._owing_since = 0
             if self._retired:
                 connection.close()

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -77,6 +77,7 @@ class StoreConnection(Connection):
         self.run = ""  # differs each time that the server is started
         self.on_count: Callable[[int], None] = lambda _: None  # takes 0 if the count is missing
         self._count_command = b""
+        self._way: tuple[Dialer, Endpoint, float]
         self._writers: list[Callback] = []
         self._write_replies: list[Any] = []
 
@@ -93,14 +94,30 @@ class StoreConnection(Connection):
         except BaseException:
             connection.close()
             raise
+        connection._way = dialer, endpoint, timeout
         if login.stamped_prefix:
             connection._count_command = cls.count_command(login.stamped_prefix + COUNT)
         return connection
+
+    async def open_beside(self, protocol: type["StoreConnection"]) -> "StoreConnection":
+        """Another connection to this very run of the server, unless this one closes first."""
+        if self.is_open:
+            dialer, endpoint, timeout = self._way
+            endpoint = replace(endpoint, run=self.run)
+            other = await protocol.open(dialer, endpoint, Login(), timeout, self._turn)
+            if self.is_open:
+                return other
+            other.close()
+        raise HttpError(answers.TERMINATED)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         # A write that has been given up on must not be retransmitted, and land after a newer one.
         self.discard_on_close()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.callbacks
 
     def send(self, command: bytes, callback: Callback) -> None:
         self.callbacks.append(callback)

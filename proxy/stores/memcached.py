@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from proxy.http import answers
-from proxy.http.answers import HttpError
+from proxy.http.answers import Answer, HttpError
 from proxy.link.connection import Turn
 from proxy.link.dialing import Login
 from proxy.stores.base import (
@@ -23,11 +23,11 @@ from proxy.stores.base import (
     Swap,
     unfit,
 )
+from proxy.stores.memcached_binary import MemcachedBinary
+from proxy.stores.memcached_rules import expiry, refusal, run_in
 
 MAX_LINE = 4096
 MAX_VALUE = 1 << 30
-# memcached reads a longer lifetime as a date.
-THIRTY_DAYS = 30 * 86400
 # A claim that its mover has abandoned goes away by itself.
 CLAIM_SECONDS = 30
 # Before this, meta commands took no binary keys, and answered OK rather than HD.
@@ -49,6 +49,8 @@ _CODES = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
 _CLASSIC = {b"STORED": b"HD", b"NOT_FOUND": b"NF", b"NOT_STORED": b"NS", b"EXISTS": b"EX"}
 _UNREACHED_TOKEN = b"%d" % (2**64 - 1)
 _OUT_OF_STEP = answers.bad_response("it is not the meta protocol of memcached").answer
+
+_NO_SAFE_SWAP = unfit("memcached runs with -M and -B ascii, so this key is unsafe to swap").answer
 
 
 @dataclass(frozen=True)
@@ -89,19 +91,15 @@ def _is_plain(key: bytes) -> bool:
     return 0 not in key.translate(_UNSAFE_AS_ZERO)
 
 
-def _expiry(seconds: int) -> int:
-    return seconds if seconds <= THIRTY_DAYS else min(int(time.time()) + seconds, 2**31 - 1)
-
-
-def _store(key: bytes, value: bytes, seconds: int | None, more: bytes = b"") -> bytes:
-    line = _command(b"ms", key, b" %d T%d%b" % (len(value), _expiry(seconds or 0), more))
+def _store(key: bytes, value: bytes, seconds: float | None, more: bytes = b"") -> bytes:
+    line = _command(b"ms", key, b" %d T%d%b" % (len(value), expiry(seconds), more))
     return b"".join((line, value, b"\r\n"))
 
 
 def _classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
     """For plain keys only. Unlike `ms`, it leaves the key as it is if the item does not fit."""
     verb, condition = (b"add", b"") if token == ABSENT else (b"cas", b" " + token)
-    numbers = item.flags, _expiry(int(item.seconds or 0)), len(item.value)
+    numbers = item.flags, expiry(item.seconds), len(item.value)
     return b"%b %b %d %d %d%b\r\n%b\r\n" % (verb, key, *numbers, condition, item.value)
 
 
@@ -114,8 +112,7 @@ def _read_line(line: bytes) -> Any:
     if line.startswith(b"STAT "):
         return _Statistic(*line[5:].partition(b" ")[::2])
     if line.startswith(b"SERVER_ERROR"):
-        message = line.decode(errors="replace")
-        return Failure.of_store(message, 413 if "too large" in message else 502)
+        return refusal(line)
     return _LOST_PLACE  # After any other error, more lines may be on their way.
 
 
@@ -128,6 +125,9 @@ class Memcached(StoreConnection):
         self._missing = 0  # the least number of bytes that it lacks
         self._dump: asyncio.StreamReader | None = None
         self._statistics: dict[bytes, bytes] = {}  # of a reply that is not yet whole
+        self._settings: dict[bytes, bytes] = {}  # the server's, once a swap has needed them
+        self._binary: StoreConnection | None = None
+        self._opening_binary = asyncio.Lock()
 
     def data_received(self, data: bytes) -> None:
         self.heard = True
@@ -173,6 +173,15 @@ class Memcached(StoreConnection):
         if missing > MAX_VALUE:
             self.close(_OUT_OF_STEP)
 
+    @property
+    def is_idle(self) -> bool:
+        return not self.callbacks and (self._binary is None or self._binary.is_idle)
+
+    def close(self, answer: Answer = answers.TERMINATED) -> None:
+        if self._binary:
+            self._binary.close(answer)
+        super().close(answer)
+
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
         if self._dump is not None:
@@ -188,7 +197,7 @@ class Memcached(StoreConnection):
         (stats,) = await self.ask([b"stats\r\n"], timeout)
         try:
             version = tuple(map(int, re.findall(rb"[0-9]+", stats[b"version"])[:3]))
-            self.run = f"{int(stats[b'pid'])}@{int(stats[b'time']) - int(stats[b'uptime'])}"
+            self.run = run_in(stats)
         except (TypeError, KeyError, ValueError):
             raise HttpError(_OUT_OF_STEP) from None
         if version < OLDEST_VERSION:
@@ -230,7 +239,7 @@ class Memcached(StoreConnection):
         if _is_plain(key):
             return _classic_swap(key, token, item)
         condition = b"ME" if token == ABSENT else b"C" + token
-        return _store(key, item.value, int(item.seconds or 0), b" F%d %b" % (item.flags, condition))
+        return _store(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
 
     @staticmethod
     def has_swapped(reply: Reply) -> bool:
@@ -241,18 +250,47 @@ class Memcached(StoreConnection):
     ) -> list[bool | Failure]:
         """An `ms` whose item does not fit drops the key's value, even if the token has changed.
 
-        So a client's key that needs `ms` is first tried with a `cas` that can store nothing.
+        So clients' keys that have no `cas` are swapped apart, with more care.
         """
-        trials = {
-            index: _classic_swap(b"_" * len(key), _UNREACHED_TOKEN, item)
-            for index, (key, _, item) in enumerate(swaps)
+        awkward = {
+            index: (key, token, item)
+            for index, (key, token, item) in enumerate(swaps)
             if item and not _is_plain(key) and RESERVED not in key
         }
-        replies = await self.ask(list(trials.values()), timeout, tolerant=True)
-        refused = {i: r for i, r in zip(trials, replies, strict=True) if type(r) is Failure}
-        fitting = [swap for index, swap in enumerate(swaps) if index not in refused]
-        results = iter(await super().swap(fitting, timeout, counted))
-        return [refused.get(index) or next(results) for index in range(len(swaps))]
+        settled: dict[int, bool | Failure] = {}
+        if awkward:
+            if not self._settings:
+                (self._settings,) = await self.ask([b"stats settings\r\n"], timeout)
+            if self._settings.get(b"evictions") == b"off":
+                done = await self._swap_in_binary(list(awkward.values()), timeout, counted)
+                settled = dict(zip(awkward, done, strict=True))
+            else:  # It may evict any key, but not over a size, which a futile `cas` tries out.
+                trials = [
+                    _classic_swap(b"_" * len(key), _UNREACHED_TOKEN, item)
+                    for key, _, item in awkward.values()
+                ]
+                replies = await self.ask(trials, timeout, tolerant=True)
+                settled = {
+                    i: r for i, r in zip(awkward, replies, strict=True) if type(r) is Failure
+                }
+        rest = [swap for index, swap in enumerate(swaps) if index not in settled]
+        results = iter(await super().swap(rest, timeout, counted))
+        return [settled[i] if i in settled else next(results) for i in range(len(swaps))]
+
+    async def _swap_in_binary(
+        self, swaps: Sequence[Swap], timeout: float, counted: bool
+    ) -> Sequence[bool | Failure]:
+        try:
+            if self._settings.get(b"binding_protocol") == b"ascii":
+                raise HttpError(_NO_SAFE_SWAP)
+            async with self._opening_binary:
+                if not (self._binary and self._binary.is_open):
+                    self._binary = await self.open_beside(MemcachedBinary)
+        except HttpError as error:
+            return [Failure(error.answer, refused=True)] * len(swaps)
+        done = await self._binary.swap(swaps, timeout)
+        await self.ask([b"mn\r\n"], timeout, writes=counted)  # to raise the count
+        return done
 
     async def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
         self._dump = dump = asyncio.StreamReader()

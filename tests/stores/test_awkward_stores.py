@@ -11,7 +11,7 @@ from proxy.control.stores.clients import StoreClients
 from proxy.control.totals import Totals
 from proxy.http.answers import HttpError
 from proxy.link.dialing import Dialer, Endpoint
-from proxy.stores.base import ABSENT, Item
+from proxy.stores.base import ABSENT, Item, StoreConnection
 from tests.support.cable import Cable
 from tests.support.pools import KEYS, WHOLE, Pool, read_all, write_all
 from tests.support.processes import wait_until
@@ -54,19 +54,63 @@ def test_a_target_that_refuses_keys_holds_the_move_up_and_all_stay_readable(
 
 
 @pytest.mark.parametrize("key", [b"plain", b"with space"])
-@pytest.mark.parametrize(("size", "words"), [(1_500_000, "too large"), (20_000, "out of memory")])
-async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(run, key, size, words):
-    store = run(Memcached(["-m", 4, "-M"]))
+@pytest.mark.parametrize(
+    ("options", "size", "words"),
+    [
+        ([], 1_500_000, "too large"),
+        (["-M"], 1_500_000, "too large"),
+        (["-M"], 20_000, "out of memory"),
+    ],
+)
+async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(
+    run, monkeypatch, key, options, size, words
+):
+    store, swap = run(Memcached(["-m", 4, *options])), StoreConnection.swap
+
+    async def fill_up_at_the_last_moment(*arguments, **keywords):
+        fill_up(store)
+        return await swap(*arguments, **keywords)
+
+    monkeypatch.setattr(StoreConnection, "swap", fill_up_at_the_last_moment)
     clients = StoreClients(validate_settings({"backend": "memcached"}), Dialer(None), Totals())
     with contextlib.closing(await clients.connect(Endpoint("127.0.0.1", store.port))) as mover:
         (claim,) = await mover.claim([key])
         await mover.ask([mover.set_command(key, b"newer", None, 0)])
-        fill_up(store)
         for token in (claim, ABSENT):
             swaps = [(key, token, Item(bytes(size))), (key, claim, Item(b"fits"))]
             refused, overtaken = await mover.swap(swaps)
-            assert (words in str(HttpError(refused.answer)), overtaken) == (True, False)
+            assert (words in str(HttpError(refused.answer)).lower(), overtaken) == (True, False)
             assert await mover.export([key]) == [Item(b"newer")]
+
+
+@pytest.mark.parametrize("options", [[], ["-M"]])
+def test_keys_with_spaces_are_swapped_and_moved_whole(run, options):
+    pool, keys = Pool(run, lambda: Memcached(options), "ab", "a"), [f"a%20{k}" for k in KEYS[:30]]
+
+    def put(key, value, condition):
+        fields = condition | {"Memcached-Flags": "4000000000"}
+        return pool.proxy.request("PUT", f"/{key}?ttl=4000000", fields, value)
+
+    for key in keys:
+        tag = put(key, b"first", {"If-None-Match": "*"}).fields["etag"]
+        assert put(key, b"v", {"If-Match": tag}).status == 204
+        assert put(key, b"late", {"If-Match": tag}).status == 412
+    assert put(keys[0], bytes(1 << 20), {"If-Match": "*"}).status == 413
+    pool.add("b")
+    pool.settle()
+    pool.proxy.remove("a")
+    pool.settle()
+    assert read_all(pool.proxy, keys) == {b"v": len(keys)}
+    assert pool.proxy.get(f"/{keys[0]}").fields["memcached-flags"] == "4000000000"
+    assert len(pool.keys_of("b")) == len(keys)
+
+
+def test_a_memcached_with_no_safe_swap_for_a_key_says_so_and_keeps_its_value(run):
+    pool = Pool(run, lambda: Memcached(["-M", "-B", "ascii"]), "a")
+    assert pool.put("a%20key", b"old") == 204
+    refusal = pool.proxy.request("PUT", "/a%20key", {"If-Match": "*"}, b"new")
+    assert (refusal.status, "-B ascii" in refusal.fields["proxy-status"]) == (503, True)
+    assert pool.get("a%20key") == b"old"
 
 
 def test_a_full_redis_goes_on_being_read_and_deleted_from(run):
