@@ -1,12 +1,10 @@
-"""memcached's text protocol: its meta commands (1.6.13 and later), with `cas` and `add`."""
+"""A connection to memcached (1.6.13 and later)."""
 
 import asyncio
 import re
 import time
-from base64 import b64encode
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from proxy.http import answers
@@ -24,7 +22,18 @@ from proxy.stores.base import (
     unfit,
 )
 from proxy.stores.memcached_binary import MemcachedBinary
-from proxy.stores.memcached_rules import expiry, refusal, run_in
+from proxy.stores.memcached_rules import run_in
+from proxy.stores.memcached_text import (
+    LOST_PLACE,
+    Reply,
+    Statistic,
+    classic_swap,
+    is_plain,
+    meta_command,
+    meta_set,
+    read_line,
+    value_line,
+)
 
 MAX_LINE = 4096
 MAX_VALUE = 1 << 30
@@ -40,80 +49,9 @@ _NEEDED = {
     b"lru_crawler": "memcached runs with no_lru_crawler, but its keys cannot be listed without",
 }
 
-# Turns each byte that cannot stand in a command into 0; thrice as quick as a pattern's search.
-_UNSAFE_AS_ZERO = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
-_value_line = re.compile(rb"VA ([0-9]{1,10})(?: f0|((?: [^\r]*)?))\r\n").match
-_LOST_PLACE = object()
-_CODES = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
-# The replies of the classic `cas` and `add`, as the meta commands spell them.
-_CLASSIC = {b"STORED": b"HD", b"NOT_FOUND": b"NF", b"NOT_STORED": b"NS", b"EXISTS": b"EX"}
 _UNREACHED_TOKEN = b"%d" % (2**64 - 1)
 _OUT_OF_STEP = answers.bad_response("it is not the meta protocol of memcached").answer
-
 _NO_SAFE_SWAP = unfit("memcached runs with -M and -B ascii, so this key is unsafe to swap").answer
-
-
-@dataclass(frozen=True)
-class Reply:
-    """Any reply but a plain hit, a miss or an error. `flags` maps each letter to its argument."""
-
-    code: bytes
-    flags: dict[bytes, bytes]
-    value: bytes = b""
-
-    @classmethod
-    def parse(cls, words: list[bytes], value: bytes = b"") -> "Reply":
-        return cls(words[0], {word[:1]: word[1:] for word in words[1:]}, value)
-
-    @property
-    def is_placeholder(self) -> bool:
-        return b"W" in self.flags or b"Z" in self.flags
-
-
-# What most writes and misses get is made once.
-_BARE: dict[bytes, Reply | None] = {b"EN": None} | {code: Reply(code, {}) for code in _CODES}
-_BARE |= {line: _BARE[code] for line, code in _CLASSIC.items()}
-
-
-class _Statistic(NamedTuple):
-    name: bytes
-    value: bytes
-
-
-def _command(verb: bytes, key: bytes, rest: bytes) -> bytes:
-    """`rest` begins with a space. In base64, no byte of a key can be read as protocol."""
-    if 0 in key.translate(_UNSAFE_AS_ZERO):
-        return b"%b %b%b b\r\n" % (verb, b64encode(key), rest)
-    return b"".join((verb, b" ", key, rest, b"\r\n"))
-
-
-def _is_plain(key: bytes) -> bool:
-    return 0 not in key.translate(_UNSAFE_AS_ZERO)
-
-
-def _store(key: bytes, value: bytes, seconds: float | None, more: bytes = b"") -> bytes:
-    line = _command(b"ms", key, b" %d T%d%b" % (len(value), expiry(seconds), more))
-    return b"".join((line, value, b"\r\n"))
-
-
-def _classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
-    """For plain keys only. Unlike `ms`, it leaves the key as it is if the item does not fit."""
-    verb, condition = (b"add", b"") if token == ABSENT else (b"cas", b" " + token)
-    numbers = item.flags, expiry(item.seconds), len(item.value)
-    return b"%b %b %d %d %d%b\r\n%b\r\n" % (verb, key, *numbers, condition, item.value)
-
-
-def _read_line(line: bytes) -> Any:
-    """The reply that a line without a value stands for."""
-    if line in _BARE:
-        return _BARE[line]
-    if line[:2] in _CODES and line[2:3] == b" ":
-        return Reply.parse(line.split())
-    if line.startswith(b"STAT "):
-        return _Statistic(*line[5:].partition(b" ")[::2])
-    if line.startswith(b"SERVER_ERROR"):
-        return refusal(line)
-    return _LOST_PLACE  # After any other error, more lines may be on their way.
 
 
 class Memcached(StoreConnection):
@@ -144,7 +82,7 @@ class Memcached(StoreConnection):
             if not callbacks:
                 return self.close(_OUT_OF_STEP)
             reply: Any
-            if hit := _value_line(data, start):
+            if hit := value_line(data, start):
                 line_end = hit.end()
                 end = line_end + int(hit[1]) + 2
                 if end > size:
@@ -153,13 +91,13 @@ class Memcached(StoreConnection):
                 if hit[2]:
                     reply = Reply.parse([b"VA", *hit[2].split()], reply)
             elif (end := data.find(b"\r\n", start) + 2) > 1:
-                reply = _read_line(data[start : end - 2])
-                if type(reply) is _Statistic and len(self._statistics) < MAX_LINE:
+                reply = read_line(data[start : end - 2])
+                if type(reply) is Statistic and len(self._statistics) < MAX_LINE:
                     self._statistics[reply.name], start = reply.value, end
                     continue
                 if self._statistics and data[start:end] == b"END\r\n":
                     reply, self._statistics = self._statistics, {}
-                elif reply is _LOST_PLACE:
+                elif reply is LOST_PLACE:
                     return self.close(_OUT_OF_STEP)
             elif size - start > MAX_LINE:
                 return self.close(_OUT_OF_STEP)
@@ -189,7 +127,7 @@ class Memcached(StoreConnection):
 
     @staticmethod
     def key_fault(key: bytes) -> str | None:
-        if len(key) > 186 and (len(key) > 250 or not _is_plain(key)):
+        if len(key) > 186 and (len(key) > 250 or not is_plain(key)):
             return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
         return None
 
@@ -212,7 +150,7 @@ class Memcached(StoreConnection):
 
     @staticmethod
     def get_command(key: bytes) -> bytes:
-        return _command(b"mg", key, b" v f")
+        return meta_command(b"mg", key, b" v f")
 
     @staticmethod
     def item_in(reply: Reply | None) -> Item | None:
@@ -222,24 +160,24 @@ class Memcached(StoreConnection):
 
     @staticmethod
     def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
-        return _store(key, value, seconds, b" F%d" % flags if flags else b"")
+        return meta_set(key, value, seconds, b" F%d" % flags if flags else b"")
 
     @staticmethod
     def delete_command(key: bytes) -> bytes:
-        return _command(b"md", key, b"")
+        return meta_command(b"md", key, b"")
 
     @staticmethod
     def count_command(key: bytes) -> bytes:
-        return _command(b"ma", key, b" v")
+        return meta_command(b"ma", key, b" v")
 
     @staticmethod
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
         if item is None:
-            return _command(b"md", key, b" C" + token)
-        if _is_plain(key):
-            return _classic_swap(key, token, item)
+            return meta_command(b"md", key, b" C" + token)
+        if is_plain(key):
+            return classic_swap(key, token, item)
         condition = b"ME" if token == ABSENT else b"C" + token
-        return _store(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
+        return meta_set(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
 
     @staticmethod
     def has_swapped(reply: Reply) -> bool:
@@ -255,7 +193,7 @@ class Memcached(StoreConnection):
         awkward = {
             index: (key, token, item)
             for index, (key, token, item) in enumerate(swaps)
-            if item and not _is_plain(key) and RESERVED not in key
+            if item and not is_plain(key) and RESERVED not in key
         }
         settled: dict[int, bool | Failure] = {}
         if awkward:
@@ -266,7 +204,7 @@ class Memcached(StoreConnection):
                 settled = dict(zip(awkward, done, strict=True))
             else:  # It may evict any key, but not over a size, which a futile `cas` tries out.
                 trials = [
-                    _classic_swap(b"_" * len(key), _UNREACHED_TOKEN, item)
+                    classic_swap(b"_" * len(key), _UNREACHED_TOKEN, item)
                     for key, _, item in awkward.values()
                 ]
                 replies = await self.ask(trials, timeout, tolerant=True)
@@ -318,14 +256,14 @@ class Memcached(StoreConnection):
     async def look(
         self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
     ) -> list[tuple[Item | None, bytes]]:
-        replies = await self.ask([_command(b"mg", key, b" v f c") for key in keys], timeout)
+        replies = await self.ask([meta_command(b"mg", key, b" v f c") for key in keys], timeout)
         if any(reply and reply.flags[b"c"] == b"0" for reply in replies):
             raise unfit("memcached runs with -C, so it cannot compare values")
         return [(self.item_in(reply), reply.flags[b"c"] if reply else ABSENT) for reply in replies]
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
         # N makes an empty item on a miss. It is marked W for us, and Z for whoever comes later.
-        commands = [_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
+        commands = [meta_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
         return [
             (reply.flags[b"c"] if reply.is_placeholder else None)
             if isinstance(reply, Reply)
@@ -335,7 +273,7 @@ class Memcached(StoreConnection):
 
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
         items: list[Item | None] = []
-        for reply in await self.ask([_command(b"mg", key, b" v f t u") for key in keys]):
+        for reply in await self.ask([meta_command(b"mg", key, b" v f t u") for key in keys]):
             seconds = 0 if reply is None or reply.is_placeholder else int(reply.flags[b"t"])
             lifetime = None if seconds < 0 else seconds
             items.append(Item(reply.value, lifetime, int(reply.flags[b"f"])) if seconds else None)
