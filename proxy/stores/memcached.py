@@ -190,30 +190,34 @@ class Memcached(StoreConnection):
 
         So clients' keys that have no `cas` are swapped apart, with more care.
         """
+        settled = await self._settle_awkward(swaps, timeout, counted)
+        rest = [swap for index, swap in enumerate(swaps) if index not in settled]
+        results = iter(await super().swap(rest, timeout, counted))
+        return [settled[i] if i in settled else next(results) for i in range(len(swaps))]
+
+    async def _settle_awkward(
+        self, swaps: Sequence[Swap], timeout: float, counted: bool
+    ) -> dict[int, bool | Failure]:
+        """The results, by index, of the swaps that must not be left to `ms`."""
         awkward = {
             index: (key, token, item)
             for index, (key, token, item) in enumerate(swaps)
             if item and not is_plain(key) and RESERVED not in key
         }
-        settled: dict[int, bool | Failure] = {}
-        if awkward:
-            if not self._settings:
-                (self._settings,) = await self.ask([b"stats settings\r\n"], timeout)
-            if self._settings.get(b"evictions") == b"off":
-                done = await self._swap_in_binary(list(awkward.values()), timeout, counted)
-                settled = dict(zip(awkward, done, strict=True))
-            else:  # It may evict any key, but not over a size, which a futile `cas` tries out.
-                trials = [
-                    classic_swap(b"_" * len(key), _UNREACHED_TOKEN, item)
-                    for key, _, item in awkward.values()
-                ]
-                replies = await self.ask(trials, timeout, tolerant=True)
-                settled = {
-                    i: r for i, r in zip(awkward, replies, strict=True) if type(r) is Failure
-                }
-        rest = [swap for index, swap in enumerate(swaps) if index not in settled]
-        results = iter(await super().swap(rest, timeout, counted))
-        return [settled[i] if i in settled else next(results) for i in range(len(swaps))]
+        if not awkward:
+            return {}
+        if not self._settings:
+            (self._settings,) = await self.ask([b"stats settings\r\n"], timeout)
+        if self._settings.get(b"evictions") == b"off":
+            done = await self._swap_in_binary(list(awkward.values()), timeout, counted)
+            return dict(zip(awkward, done, strict=True))
+        # This server may drop any key for want of memory, but must not for an item that is too
+        # large. A `cas` that can store nothing finds those.
+        trials = [
+            classic_swap(b"_" * len(k), _UNREACHED_TOKEN, item) for k, _, item in awkward.values()
+        ]
+        replies = await self.ask(trials, timeout, tolerant=True)
+        return {i: r for i, r in zip(awkward, replies, strict=True) if type(r) is Failure}
 
     async def _swap_in_binary(
         self, swaps: Sequence[Swap], timeout: float, counted: bool

@@ -145,7 +145,7 @@ class StoreClients:
 
     def close_idle(self) -> None:
         for endpoint, connection in list(self._shared.items()):
-            if not connection.callbacks:
+            if connection.is_idle:
                 self._shared.pop(endpoint).close()
         for endpoint in [e for e, lock in self._dialing.items() if not lock.locked()]:
             del self._dialing[endpoint]
