@@ -6,14 +6,10 @@ import socket
 
 import pytest
 
-from config.loading import validate_settings
-from proxy.control.stores.clients import StoreClients
-from proxy.control.totals import Totals
 from proxy.http.answers import HttpError
-from proxy.link.dialing import Dialer, Endpoint
 from proxy.stores.base import ABSENT, Item, StoreConnection
 from tests.support.cable import Cable
-from tests.support.pools import KEYS, WHOLE, Pool, read_all, write_all
+from tests.support.pools import KEYS, WHOLE, Pool, connect_to, read_all, write_all
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
 from tests.support.stores import Memcached, Redis
@@ -72,8 +68,7 @@ async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(
         return await swap(*arguments, **keywords)
 
     monkeypatch.setattr(StoreConnection, "swap", fill_up_at_the_last_moment)
-    clients = StoreClients(validate_settings({"backend": "memcached"}), Dialer(None), Totals())
-    with contextlib.closing(await clients.connect(Endpoint("127.0.0.1", store.port))) as mover:
+    with contextlib.closing(await connect_to(store)) as mover:
         (claim,) = await mover.claim([key])
         await mover.ask([mover.set_command(key, b"newer", None, 0)])
         for token in (claim, ABSENT):

@@ -7,12 +7,9 @@ from urllib.parse import quote
 
 import pytest
 
-from config.loading import validate_settings
-from proxy.control.stores.clients import StoreClients
-from proxy.control.totals import Totals
-from proxy.link.dialing import Dialer, Endpoint
 from ring import Ring
 from tests.support.client import Load
+from tests.support.pools import connect_to
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy, ringproxy
 from tests.support.servers import Etcd
@@ -194,8 +191,7 @@ def test_a_change_of_placement_is_refused_since_it_would_leave_old_copies(start_
 async def test_a_move_loses_to_whatever_happens_after_its_claim(run, kind, meanwhile):
     store, key = run(kind()), b"ringproxy:key"
     store.put({b"source": b"old"})
-    clients = StoreClients(validate_settings({"backend": kind.backend}), Dialer(None), Totals())
-    with contextlib.closing(await clients.connect(Endpoint("127.0.0.1", store.port))) as mover:
+    with contextlib.closing(await connect_to(store)) as mover:
         await mover.claim([key])  # by a mover that then died
         (token,) = await mover.claim([key])
         assert not isinstance((await mover.ask([mover.get_command(key)]))[0], bytes)

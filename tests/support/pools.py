@@ -2,12 +2,22 @@
 
 from collections import Counter
 
+from config.loading import validate_settings
+from proxy.control.stores.clients import StoreClients
+from proxy.control.totals import Totals
+from proxy.link.dialing import Dialer, Endpoint
 from tests.support.cable import Cable
 from tests.support.proxy import Proxy
 from tests.support.servers import Etcd, on
 
 KEYS = [f"k{n}" for n in range(150)]
 WHOLE = {b"v": len(KEYS)}
+
+
+async def connect_to(store):
+    """A connection like the one on which the supervisor moves keys."""
+    clients = StoreClients(validate_settings({"backend": store.backend}), Dialer(None), Totals())
+    return await clients.connect(Endpoint("127.0.0.1", store.port))
 
 
 def write_all(proxy, value=b"v", keys=KEYS):
