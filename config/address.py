@@ -12,6 +12,9 @@ _HOST_NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,
 # The resolver would read 10.1 or 0x7f000001 as some IPv4 address.
 _NUMERIC = re.compile(r"(?:.*\.)?(?:0x[0-9a-f]*|[0-9]+)\.?")
 
+_STORE_URL = re.compile(r"(?i)(rediss?|memcached?)://([^/@]*)(?:/([0-9]*))?")
+_STORE_PORTS = {"memcached": 11211, "redis": 6379}
+
 
 @dataclass(frozen=True)
 class Address:
@@ -66,6 +69,29 @@ def parse_address(text: str) -> Address:
     elif len(host) > 253 or not _HOST_NAME.fullmatch(host) or _NUMERIC.fullmatch(host):
         raise ValueError(f"{_shown(match['host'])} is neither a host name nor an IP address")
     return Address(host, port, tls, f"{match['host']}:{match['port'] or port}")
+
+
+def with_port(text: str, port: int) -> str:
+    """Give a bare host this port. Other text is left for `parse_address` to judge."""
+    if _as_ip(text := text.strip()) and ":" in text:
+        return text  # In ::1:6379, the port cannot be told from the address.
+    match = _ADDRESS.fullmatch(text)
+    return f"{match['host']}:{port}" if match and not (match["port"] or match["scheme"]) else text
+
+
+def plain_address(text: str, backend: str, database: int) -> str:
+    """A store's URL or bare host, as `parse_address` reads it and every release stores it."""
+    scheme = ""
+    if url := _STORE_URL.fullmatch(text.strip()):
+        scheme, text = url[1].lower(), url[2]
+        kind = "redis" if scheme.startswith("redis") else "memcached"
+        if kind != backend:
+            raise ValueError(f"{scheme}:// needs `backend: {kind}`, but the backend is {backend}")
+        if url[3] and url[3] != str(database):
+            raise ValueError(f"the address names a database, but store.database is {database}")
+    if backend in _STORE_PORTS:
+        text = with_port(text, _STORE_PORTS[backend])
+    return f"https://{text}" if scheme == "rediss" else text
 
 
 def _shown(text: str) -> str:

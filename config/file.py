@@ -5,15 +5,15 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError, YAMLWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
-from ruamel.yaml.resolver import VersionedResolver
 
 from config.settings import setting_names, variable_for
+from config.yaml_reader import MAX_VALUES, TooManyValues, yaml_reader
 
+MAX_BYTES = 1 << 20
 SECRETS = ("admin.token", "state.etcd.password", "store.password")
 
 _NAMES = (*setting_names(), "nodes.name", "nodes.address", "nodes.weight")
@@ -26,26 +26,16 @@ class FileError(Exception):
     """The file cannot be used. The message does not name it."""
 
 
-class _TextResolver(VersionedResolver):
-    """Leaves scalars as text for pydantic, so that a node named 01 or 1.10 keeps its name."""
-
-    @property
-    def versioned_resolver(self) -> Any:
-        return {
-            None: [
-                ("tag:yaml.org,2002:null", re.compile(r"(~|null|Null|NULL|)$")),
-                ("tag:yaml.org,2002:merge", re.compile(r"<<$")),
-            ]
-        }
-
-
 def read_file(file: Path) -> dict[str, Any]:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Resolver = _TextResolver
+    yaml = yaml_reader()
     try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise FileError("is larger than the limit of 1 MiB")
         # The parser's warnings show the lines that they are about.
         with warnings.catch_warnings(action="ignore", category=YAMLWarning):
-            root = yaml.compose(file.read_bytes())
+            root = yaml.compose(data)
         if isinstance(root, MappingNode):
             _check_section(root, "")
         content = yaml.constructor.construct_document(root) if root else None
@@ -56,6 +46,8 @@ def read_file(file: Path) -> dict[str, Any]:
     except ReaderError as error:
         cause = f"{error.reason}, at position {error.position}"
         raise FileError(f"not YAML in UTF-8 or UTF-16: {cause}") from None
+    except TooManyValues:
+        raise FileError(f"holds over {MAX_VALUES:,} values, with its aliases expanded") from None
     except RecursionError:
         raise FileError("is nested too deeply") from None
     except (YAMLError, TypeError, ValueError, LookupError, OverflowError):

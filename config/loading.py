@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from config.file import FileError, read_file
 from config.settings import ENVIRONMENT_PREFIX, Settings, setting_names, variable_for
-from config.types import Location, dotted, explain
+from config.wording import Location, dotted, explain
 
 # The commands read CONFIG. Kubernetes sets the rest for a service whose name begins with ours.
 _NOT_SETTINGS = re.compile(r"CONFIG|(.+_)?(SERVICE_.+|PORT.*)")
@@ -43,18 +43,24 @@ def _validate(sources: Sequence[tuple[str, Mapping[str, Any]]], directory: Path)
     for _, values in sources:
         merged = _merge(merged, values)
     try:
-        return Settings.model_validate(merged, context={"directory": directory})
+        return Settings.model_validate(merged, context={"directory": directory} | _backend(merged))
     except ValidationError as error:
         lines = []
         for location, cause in explain(error):
             # On a tie, max keeps the first: the strongest source, or the file if none has the key.
             depths = [(_depth(values, location), name) for name, values in reversed(sources)]
             depth, source = max(depths, key=lambda pair: pair[0])
-            if depth and source == "environment" and _wants_a_list(merged, location, cause):
-                cause += '; in a variable, write a list as JSON: ["a", "b"]'
             parts = source if depth else sources[0][0], dotted(location), cause
             lines.append(": ".join(filter(None, parts)))
         raise ConfigError("\n".join(lines)) from None
+
+
+def _backend(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What the nodes' addresses are read by. A fault in these is reported with all the others."""
+    store = values.get("store")
+    database = store.get("database") if isinstance(store, Mapping) else None
+    backend = str(values.get("backend") or "http").strip().lower()
+    return {"backend": backend, "database": database or 0}
 
 
 def _read_file(file: Path) -> dict[str, Any]:
@@ -132,11 +138,3 @@ def _depth(values: Any, location: Location) -> int:
     if location and isinstance(values, Mapping) and location[0] in values:
         return 1 + _depth(values[location[0]], location[1:])
     return 0
-
-
-def _wants_a_list(values: Any, location: Location, cause: str) -> bool:
-    """Whether the fault may be that of plain text in place of a list."""
-    for step in location[: _depth(values, location)]:
-        values = values[step]
-    one_of_many = isinstance(location[-1], int) and isinstance(values, str) and "," in values
-    return one_of_many or cause == "must be a list"

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from config.address import Address, parse_address
-from config.types import AlsoWritten, MayBeQuoted, Model, NotBoolean
+from config.address import Address, parse_address, plain_address
+from config.types import AlsoWritten, MayBeQuoted, Model, NotBoolean, split_at
+
+# The most that a pool may be given. A ring can hold more, so any stored membership still opens.
+MAX_NODES = 1000
 
 
 def _check_name(name: str) -> str:
@@ -18,12 +21,15 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _check_address(address: str) -> str:
+def read_address(address: str, info: ValidationInfo) -> str:
+    """The context's `backend` and `database` give a store's shorter forms their meaning."""
     if re.search(r"\sweight\b", address):
         raise ValueError(
             "the weight is not part of the address; write {address: HOST:PORT, weight: N}, "
             "or use --weight with `ringproxy add`"
         )
+    context = info.context or {}
+    address = plain_address(address, context.get("backend", "http"), context.get("database", 0))
     parse_address(address)
     return address.strip()
 
@@ -32,7 +38,7 @@ Name = Annotated[str, Field(min_length=1, max_length=300), AfterValidator(_check
 AddressText = Annotated[
     str,
     Field(max_length=300, examples=["127.0.0.1:6081"]),
-    AfterValidator(_check_address),
+    AfterValidator(read_address),
 ]
 Weight = Annotated[float, Field(gt=0), NotBoolean, MayBeQuoted]
 
@@ -40,7 +46,9 @@ Weight = Annotated[float, Field(gt=0), NotBoolean, MayBeQuoted]
 class NodeSpec(Model):
     """A node. Its name, not its address, decides which keys it owns."""
 
-    address: AddressText = Field(description="host:port, [v6]:port, or an http or https URL.")
+    address: AddressText = Field(
+        description="host:port, [v6]:port, or a URL with no path. A store's port may be left out."
+    )
     name: Annotated[Name, AlsoWritten(({"type": "null"},))] = Field(
         default_factory=str,  # a stand-in, which a plain default would put in the schema
         description="The node's identity on the ring; host:port if left out. "
@@ -50,11 +58,11 @@ class NodeSpec(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_after_address(cls, data: Any) -> Any:
+    def _name_after_address(cls, data: Any, info: ValidationInfo) -> Any:
         if isinstance(data, dict) and data.get("name") is None:
             data = {key: value for key, value in data.items() if key != "name"}
             try:
-                data["name"] = parse_address(str(data.get("address"))).label
+                data["name"] = parse_address(read_address(str(data.get("address")), info)).label
             except ValueError:
                 return data  # The address's own validator names the fault.
         return data
@@ -66,10 +74,34 @@ class NodeSpec(Model):
 
 def parse_node(text: str) -> dict[str, str]:
     """Read the short form `[NAME=]ADDRESS`."""
-    name, _, address = text.rpartition("=")
-    if ":" in name and ":" not in address:  # The = is in something that follows the address.
-        return {"address": text}
-    return {"name": name, "address": address} if name else {"address": address}
+    name, _, address = text.strip().rpartition("=")
+    if ":" in name and ":" not in address and re.search(r"[@?]|\sweight=", text):
+        return {"address": text}  # The = is in something that follows the address.
+    if re.search(r"(=\S+|:[0-9]+)[\s,;]", name):
+        raise ValueError(
+            "several nodes have run together; give each its own dash, argument or call"
+        )
+    return {"name": name.strip(), "address": address} if name else {"address": address}
+
+
+def _short_form(value: Any) -> Any:
+    return parse_node(value) if isinstance(value, str) else value
+
+
+def _not_too_many(nodes: Any) -> Any:
+    if isinstance(nodes, list) and len(nodes) > MAX_NODES:
+        raise ValueError(f"a pool takes at most {MAX_NODES:,} nodes, not {len(nodes):,}")
+    return nodes
+
+
+_SHORT = {"type": "string", "description": "[NAME=]ADDRESS, or several with commas between."}
+N = TypeVar("N", bound=NodeSpec)
+Nodes = Annotated[
+    tuple[Annotated[N, BeforeValidator(_short_form), AlsoWritten((_SHORT,))], ...],
+    BeforeValidator(_not_too_many),
+    split_at(r"\s*,\s*", unless="@?"),
+    AlsoWritten(({**_SHORT, "minLength": 1},)),
+]
 
 
 def find_duplicate(nodes: Iterable[NodeSpec]) -> str | None:

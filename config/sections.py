@@ -1,23 +1,39 @@
 """The groups of settings, with their defaults. docs/configuration.md describes them."""
 
 import contextlib
-import ipaddress
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
+    ByteSize,
     Field,
-    IPvAnyNetwork,
+    PlainValidator,
     SecretStr,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
-from config.address import parse_address
-from config.template import TOKEN
-from config.types import AnyAddress, Count, FilePath, ListenAddress, Model, Seconds, SecondsOrZero
+from config.address import Address, parse_address, with_port
+from config.node import read_address
+from config.types import (
+    AnyCase,
+    Count,
+    FilePath,
+    ListenAddress,
+    Many,
+    Model,
+    Networks,
+    OrOff,
+    Seconds,
+    SecondsOrZero,
+    Statuses,
+    Text,
+    matching,
+    not_a_switch,
+    split_at,
+)
 from ring import (
     DefaultPlacement,
     KetamaPlacement,
@@ -25,45 +41,12 @@ from ring import (
     Placement,
 )
 
-
-def _matching(pattern: str, requirement: str) -> AfterValidator:
-    def check(value: str | SecretStr) -> str | SecretStr:
-        text = value.get_secret_value() if isinstance(value, SecretStr) else value
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"must be {requirement}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _no_host_bits(value: Any) -> Any:
-    try:
-        interface = ipaddress.ip_interface(value)
-    except ValueError:
-        return value  # The network's own validator names the fault.
-    if int(interface.ip) != int(interface.network.network_address):
-        raise ValueError(
-            f"{interface} has host bits set; write {interface.network} for the network, "
-            f"or {interface.ip} for the one address"
-        )
-    return value
-
-
-OneOrMany = BeforeValidator(_one_or_many)
-Networks = Annotated[
-    tuple[Annotated[IPvAnyNetwork, BeforeValidator(_no_host_bits)], ...], OneOrMany
-]
-FieldName = Annotated[
+HostField = Annotated[
     str,
-    _matching(
-        f"(?i)(?!(content-length|transfer-encoding|connection)$){TOKEN}",
-        "a field name of its own, such as X-Ring-Node",
-    ),
+    not_a_switch("write a host name"),
+    matching(r"(?a)[\w.:\[\]-]+", "a host name, or host:port"),
 ]
+UrlPath = Annotated[Text, matching("/[!-~]*", "a path that begins with /")]
 
 
 class Section(Model):
@@ -78,10 +61,17 @@ class Section(Model):
 
 
 class RingSettings(Section):
-    placement: Literal["default", "nginx", "ketama"] = "default"
+    placement: Annotated[Literal["default", "nginx", "ketama"], AnyCase] = "default"
     vnodes: Count = 4096
-    key_hash: Literal["md5", "fnv1a_64"] = "md5"
-    balance_factor: Annotated[float, Field(gt=1, le=1000)] | None = None
+    key_hash: Annotated[Literal["md5", "fnv1a_64"], AnyCase] = "md5"
+    balance_factor: OrOff[Annotated[float, Field(gt=1)]] = None
+
+    @field_validator("balance_factor")
+    @classmethod
+    def _not_a_percentage(cls, factor: float | None) -> float | None:
+        if factor and factor >= 100:
+            raise ValueError(f"is a ratio, not a percentage as in HAProxy; write {factor / 100:g}")
+        return factor
 
     @model_validator(mode="after")
     def _fits_the_placement(self) -> Self:
@@ -106,18 +96,29 @@ class TlsSettings(Section):
 
 class AdminSettings(Section):
     listen: ListenAddress = parse_address("127.0.0.1:8081")
-    token: Annotated[SecretStr, _matching("[!-~]+", "printable ASCII, with no spaces")] | None = (
-        None
-    )
+    token: (
+        Annotated[
+            SecretStr,
+            not_a_switch("write a secret, or leave the setting out"),
+            matching("[!-~]+", "printable ASCII, with no spaces"),
+        ]
+        | None
+    ) = None
     tls: TlsSettings | None = None
 
 
+def _etcd_address(value: Any) -> Address:
+    return parse_address(with_port(str(value), 2379))
+
+
 class EtcdSettings(Section):
-    endpoints: Annotated[tuple[AnyAddress, ...], OneOrMany, Field(min_length=1)] = (
-        parse_address("http://127.0.0.1:2379"),
-    )
-    prefix: str = "/ringproxy"
-    username: str | None = None
+    endpoints: Annotated[
+        tuple[Annotated[Address, PlainValidator(_etcd_address)], ...],
+        Field(min_length=1),
+        split_at(r"[,\s]+", unless="@?"),
+    ] = (parse_address("http://127.0.0.1:2379"),)
+    prefix: Text = "/ringproxy"
+    username: Text | None = None
     password: SecretStr | None = None
     ca_file: FilePath | None = None
     tls: TlsSettings | None = None  # our own certificate, if etcd asks for one
@@ -148,10 +149,14 @@ def _nameserver(text: str) -> str:
     raise ValueError("must be an IP address, with or without a port")
 
 
+def _node_address(value: Any, info: ValidationInfo) -> Address:
+    return parse_address(read_address(str(value), info))
+
+
 class DiscoverySettings(Section):
-    dns: AnyAddress | None = None
-    srv: Annotated[str, _matching(r"(?a)[\w.-]+", "a DNS name, with no port")] | None = None
-    nameservers: Annotated[tuple[Annotated[str, AfterValidator(_nameserver)], ...], OneOrMany] = ()
+    dns: Annotated[Address, PlainValidator(_node_address)] | None = None
+    srv: Annotated[str, matching(r"(?a)[\w.-]+", "a DNS name, with no port")] | None = None
+    nameservers: Many[Annotated[str, AfterValidator(_nameserver)]] = ()
     interval: Seconds = 2
     grace: SecondsOrZero = 30
 
@@ -165,7 +170,7 @@ class DiscoverySettings(Section):
 class HealthSettings(Section):
     interval: Seconds = 1
     timeout: Seconds = 2
-    path: Annotated[str, _matching("/[!-~]*", "a path that begins with /")] | None = None
+    path: OrOff[UrlPath] = None
     fall: Count = 2
     rise: Count = 2
 
@@ -185,30 +190,30 @@ class UpstreamSettings(Section):
     max_connections: Count = 4096
     attempts: Count = 3
     failover: bool = True
-    host: Annotated[str, _matching(r"(?a)[\w.:\[\]-]+", "a host name, or host:port")] | None = None
+    host: OrOff[HostField] = None
     via: bool = True
     ca_file: FilePath | None = None
 
 
 class HandoffSettings(Section):
-    listen: ListenAddress | None = None
+    listen: OrOff[ListenAddress] = None
     seconds: Seconds = 600
     ramp_seconds: SecondsOrZero = 0
 
 
 class PurgeSettings(Section):
     allow: Networks = ()
-    ok: Annotated[tuple[Annotated[int, Field(ge=200, le=599)], ...], OneOrMany] = (200, 204)
+    ok: Statuses = (200, 204)
     timeout: Seconds = 2
     repeat_after: SecondsOrZero = 5
 
 
 class StoreSettings(Section):
-    key_prefix: Annotated[str, Field(max_length=100)] = "ringproxy:"
-    max_value_bytes: Annotated[int, Field(ge=1, le=512 << 20)] = 16 << 20
+    key_prefix: Annotated[Text, Field(max_length=100)] = "ringproxy:"
+    max_value_bytes: Annotated[ByteSize, Field(ge=1, le=512 << 20)] = ByteSize(16 << 20)
     move_rate: Count = 10_000
     trust_snapshots: bool = False
-    username: str | None = None
+    username: Text | None = None
     password: SecretStr | None = None
     database: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
 

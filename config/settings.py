@@ -2,27 +2,28 @@
 
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    GetPydanticSchema,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
 from config.address import parse_address
-from config.node import NodeSpec, find_duplicate, parse_node
+from config.node import Nodes, NodeSpec, find_duplicate
 from config.sections import (
     AdminSettings,
     DiscoverySettings,
     DownstreamSettings,
-    FieldName,
     HandoffSettings,
     HealthSettings,
-    Networks,
-    OneOrMany,
     PurgeSettings,
     RingSettings,
     Section,
@@ -32,8 +33,17 @@ from config.sections import (
     TlsSettings,
     UpstreamSettings,
 )
-from config.template import parse_template
-from config.types import FilePath, ListenAddress
+from config.template import TOKEN, read_template
+from config.types import (
+    AnyCase,
+    FilePath,
+    ListenAddress,
+    Networks,
+    OrOff,
+    as_list,
+    matching,
+    not_a_switch,
+)
 from ring import (
     RingError,
     check_weights,
@@ -42,18 +52,33 @@ from ring import (
 ENVIRONMENT_PREFIX = "RINGPROXY_"
 
 
-def _short_node(value: Any) -> Any:
-    return parse_node(value) if isinstance(value, str) else value
+def _stream_or_file(value: Any, as_file: ValidatorFunctionWrapHandler) -> Any:
+    word = str(value).lower()
+    if word.startswith("syslog:"):
+        raise ValueError("cannot go to syslog; write a file's path, stdout or stderr")
+    return {"stdout": "stdout", "-": "stdout", "stderr": "stderr"}.get(word) or as_file(value)
 
 
-def _template(template: str) -> str:
-    parse_template(template)
-    return template
-
+LogDestination = Annotated[
+    Path | Literal["stdout", "stderr"],
+    GetPydanticSchema(lambda _, handler: handler(FilePath)),
+    WrapValidator(_stream_or_file),
+    not_a_switch("write a file's path, stdout or stderr"),
+]
+FieldName = Annotated[
+    str,
+    not_a_switch("write a field's name, such as X-Ring-Node"),
+    matching(
+        f"(?i)(?!(content-length|transfer-encoding|connection)$){TOKEN}",
+        "a field name of its own, such as X-Ring-Node",
+    ),
+]
+Template = Annotated[str, AfterValidator(read_template)]
 
 _HTTP_ONLY = (
     *("key", "handoff.", "purge.", "ring.balance_factor", "health.path"),
-    *("upstream.host", "upstream.via"),
+    *("upstream.host", "upstream.via", "upstream.attempts", "upstream.failover"),
+    *("upstream.max_connections", "upstream.queue_timeout", "upstream.idle_timeout"),
 )
 _IRRELEVANT = {
     "http": ("store.",),
@@ -72,12 +97,12 @@ class Settings(Section):
     listen: ListenAddress = parse_address("127.0.0.1:8080")
     tls: TlsSettings | None = None
     workers: Annotated[int, Field(ge=1, le=256)] | None = None  # None is `auto`
-    backend: Literal["http", "memcached", "redis"] = "http"
-    key: Annotated[tuple[Annotated[str, AfterValidator(_template)], ...], OneOrMany] = ("{uri}",)
-    node_header: FieldName | None = None
+    backend: Annotated[Literal["http", "memcached", "redis"], AnyCase] = "http"
+    key: Annotated[tuple[Template, ...], BeforeValidator(as_list)] = ("{uri}",)
+    node_header: OrOff[FieldName] = None
     trusted_proxies: Networks = ()
-    access_log: Literal["stdout"] | FilePath | None = None
-    nodes: tuple[Annotated[NodeSpec, BeforeValidator(_short_node)], ...] = ()
+    access_log: OrOff[LogDestination] = None
+    nodes: Nodes[NodeSpec] = ()
     ring: RingSettings = RingSettings()
     admin: AdminSettings = AdminSettings()
     state: StateSettings = Field({}, validate_default=True)
@@ -93,12 +118,7 @@ class Settings(Section):
     @field_validator("workers", mode="before")
     @classmethod
     def _auto(cls, value: Any) -> Any:
-        return None if value == "auto" else value
-
-    @field_validator("access_log", "node_header", mode="before")
-    @classmethod
-    def _off(cls, value: Any) -> Any:
-        return None if str(value).lower() in ("off", "false") else value
+        return None if str(value).lower() == "auto" else value
 
     @field_validator("key", mode="before")
     @classmethod
@@ -121,7 +141,7 @@ class Settings(Section):
         for (one, address), (other, same) in itertools.combinations(listeners.items(), 2):
             if str(address) == str(same):
                 raise ValueError(f"{one} and {other} are both {address}")
-        for name in self.differences(Settings.model_construct(state=self.state)):
+        for name in _given(self):
             if name.startswith(_IRRELEVANT[self.backend]):
                 raise ValueError(f"{name}: does not apply to the {self.backend} backend")
         if self.discovery and self.nodes:
@@ -157,6 +177,14 @@ def setting_names(section: type[Section] = Settings, prefix: str = "") -> Iterat
 
 def variable_for(setting: str) -> str:
     return ENVIRONMENT_PREFIX + setting.upper().replace(".", "__")
+
+
+def _given(section: Section, prefix: str = "") -> Iterator[str]:
+    """The settings to which some source gives a value."""
+    for name, value in section:
+        if name in section.model_fields_set and value not in (None, ()):
+            is_group = isinstance(value, Section)
+            yield from _given(value, f"{prefix}{name}.") if is_group else [prefix + name]
 
 
 def _differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:

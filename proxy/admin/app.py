@@ -49,7 +49,10 @@ async def _serve(
             # An unknown option is an error, or a mistyped dry_run would make the change.
             options = route.options.model_validate(_unique(list(request.query.items())))
             if route.body:
-                body = route.body.model_validate(_parse_json(await request.read() or b"{}"))
+                settings = supervisor.settings
+                context = {"backend": settings.backend, "database": settings.store.database}
+                content = _parse_json(await request.read() or b"{}")
+                body = route.body.model_validate(content, context=context)
         except ValidationError as error:
             return invalid_input(error, "query" if options is None else "body")
 

@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, GetJsonSchemaHandler, model_validator
+from pydantic.json_schema import JsonSchemaValue
 
-from config.node import AddressText, NodeSpec, Weight
+from config.node import AddressText, Nodes, NodeSpec, Weight
 from config.types import Flag, Model, SecondsOrZero
 from proxy.control.membership import Keys
 from proxy.control.state.document import Event
@@ -51,9 +52,21 @@ class ListedNode(Admission, NodeSpec):
 class NewMembership(Pace):
     """Every node that there should be."""
 
-    nodes: list[ListedNode]
+    nodes: Nodes[ListedNode]
     version: Ignored = None
     transition: Ignored = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_list(cls, data: Any) -> Any:
+        return {"nodes": data} if isinstance(data, list) else data
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: Any, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        whole = handler.resolve_ref_schema(handler(schema))
+        return {"anyOf": [whole, whole["properties"]["nodes"]["anyOf"][0]]}
 
 
 class NodePatch(Pace, Admission):

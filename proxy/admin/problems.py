@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from config.types import dotted, explain
+from config.wording import dotted, explain
 from proxy.admin.models import FieldError, Problem
 from proxy.control import errors
 

@@ -14,13 +14,14 @@ from urllib.parse import quote
 import typer
 
 from proxy.cli import tables
+from proxy.cli.exits import BAD_USAGE, stop
 from proxy.cli.progress import follow_drain
 
 commands = typer.Typer()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The node's name.")]
 RampSeconds = Annotated[
-    float | None, typer.Option("--ramp", metavar="SECONDS", help="Move the keys gradually.")
+    str | None, typer.Option("--ramp", metavar="TIME", help="Move the keys over, say, 90s or 5m.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would move; change nothing.")]
 
@@ -113,7 +114,10 @@ def add(
     """Add a node."""
     from config.node import parse_node
 
-    body = {"name": name, "weight": weight, "ramp_seconds": ramp} | parse_node(node)
+    try:
+        body = {"name": name, "weight": weight, "ramp_seconds": ramp} | parse_node(node)
+    except ValueError as error:
+        stop(error, BAD_USAGE)
     body |= {"keys": keys} if keys else {}
     answer = api.change("POST", "/nodes", dry_run, body)
     if not api.as_json:

@@ -16,7 +16,7 @@ MAX_BACKLOG = 32 << 20
 
 
 class AccessLog:
-    def __init__(self, destination: Path | Literal["stdout"]) -> None:
+    def __init__(self, destination: Path | Literal["stdout", "stderr"]) -> None:
         self._destination = destination
         try:
             self._fd = self._open()
@@ -55,8 +55,8 @@ class AccessLog:
         self._thread.join(timeout=2)
 
     def _open(self) -> int:
-        if self._destination == "stdout":
-            return os.dup(sys.stdout.fileno())
+        if not isinstance(self._destination, Path):
+            return os.dup(getattr(sys, self._destination).fileno())
         return os.open(self._destination, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o640)
 
     def _write_batches(self) -> None:

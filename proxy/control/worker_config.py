@@ -55,6 +55,6 @@ def worker_config(settings: Settings, file_limit: int) -> WorkerConfig:
         purgers=Networks(settings.purge.allow),
         backend=settings.backend,
         key_prefix=settings.store.key_prefix.encode(),
-        max_value=settings.store.max_value_bytes,
+        max_value=int(settings.store.max_value_bytes),
         login=login_of(settings),
     )

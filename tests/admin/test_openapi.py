@@ -70,8 +70,18 @@ def parses(parse, value):
     return True
 
 
+def short_forms(body):
+    """Every (holder, key) at which PUT /nodes would read a string as nodes."""
+    nodes = body.get("nodes") if isinstance(body, dict) else body
+    if isinstance(nodes, list):
+        return [(nodes, index) for index, node in enumerate(nodes) if isinstance(node, str)]
+    return [(body, "nodes")] if nodes and isinstance(body, dict) and isinstance(nodes, str) else []
+
+
 def confine(body, ours, valid):
     """The proxy probes each address that it is given, and builds a ring for each weight."""
+    for holder, key in short_forms(body):
+        holder[key] = ours[zlib.crc32(ascii(holder[key]).encode()) % len(ours)]
     for holder, key in fields(body):
         value = holder[key]
         if key == "address" and isinstance(value, str) and (valid or parses(parse_address, value)):
@@ -96,6 +106,7 @@ class ConfinedSession(requests.Session):
         for holder, key in fields(body):
             if key == "address" and parses(parse_address, holder[key]):
                 assert holder[key] in self.ours
+        assert all(holder[key] in self.ours for holder, key in short_forms(body))
         return super().send(request, **options)
 
 

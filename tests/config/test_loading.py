@@ -16,16 +16,6 @@ nodes:
 """
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(content, **flags):
-        path = tmp_path / "ringproxy.yml"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_settings(path, flags)
-
-    return load
-
-
 def test_the_defaults_are_safe():
     settings = load_settings()
     assert (str(settings.listen), str(settings.admin.listen)) == (
@@ -114,8 +104,8 @@ def test_a_relative_path_is_relative_to_the_file(load, tmp_path):
         ('key: "{url}"', "'{url}' is not a field"),
         ('key: "{segment:0}"', "with N from 1"),
         ('key: "{uri"', "unmatched brace"),
-        ('key: "$request_uri"', "every request the same key"),
-        ("health: {timeout: 2s}", "health.timeout: must be a valid number"),
+        ('key: "request_uri"', "every request the same key"),
+        ("health: {timeout: 2 ticks}", "health.timeout: must be a valid number"),
         ("node_header: Content-Length", "node_header: must be a field name"),
         ("nodes: [{name: a}]", "nodes[0].address: is required"),
         ("nodes: [a=h:1, a=h:2]", "already a node with the name 'a'"),
@@ -176,17 +166,3 @@ def test_an_unknown_variable_gets_a_warning_unless_it_has_a_purpose(monkeypatch)
         f"RINGPROXY_ETCD__ENDPOINTS {ignored} RINGPROXY_STATE__ETCD__ENDPOINTS?",
         f"RINGPROXY_TOKEN {ignored} RINGPROXY_ADMIN__TOKEN?",
     ]
-
-
-def test_off_means_none(load):
-    assert load("access_log: off\nnode_header: off") == load("")
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [("NODES", "127.0.0.1:1,127.0.0.1:2"), ("PURGE__ALLOW", "127.0.0.1,127.0.0.2")],
-)
-def test_a_variable_with_commas_is_told_that_a_list_is_json(monkeypatch, name, value):
-    monkeypatch.setenv(f"RINGPROXY_{name}", value)
-    with pytest.raises(ConfigError, match="write a list as JSON"):
-        load_settings()

@@ -10,7 +10,8 @@ from pydantic_core import from_json
 
 from config.node import NodeSpec
 from config.settings import Settings
-from config.types import Model, dotted, explain
+from config.types import Model
+from config.wording import dotted, explain
 from proxy.control.errors import StartError
 from proxy.control.membership import Membership
 
