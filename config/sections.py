@@ -1,6 +1,7 @@
 """The groups of settings, with their defaults. docs/configuration.md describes them."""
 
 import contextlib
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -87,6 +88,17 @@ class RingSettings(Section):
         if self.placement == "ketama":
             return KetamaPlacement(self.key_hash)
         return DefaultPlacement(self.vnodes)
+
+
+# With several stars, matching a client's long query could take minutes.
+Glob = Annotated[
+    str, matching(r"(?!\[|.*\*.*\*)[^&=?#^(|\\]+", "a name, with at most one *, as in utm_*")
+]
+
+
+class QuerySettings(Section):
+    ignore: Many[Glob] = ()
+    sort: bool = False
 
 
 class TlsSettings(Section):
@@ -201,8 +213,27 @@ class HandoffSettings(Section):
     ramp_seconds: SecondsOrZero = 0
 
 
+def _purge_method(text: str) -> str:
+    if (method := text.upper()) in ("GET", "HEAD", "OPTIONS", "TRACE", "CONNECT"):
+        raise ValueError(f"{method} cannot be a purge everywhere; list a prefix in purge.paths")
+    return method
+
+
+def _purge_path(prefix: str) -> str:
+    if prefix == "/" or re.search(r"[*$^(]", prefix):
+        raise ValueError("must be a prefix, such as /purge/, and not a pattern or the whole site")
+    return prefix
+
+
+PurgeMethod = Annotated[
+    str, matching(r"[A-Za-z_-]{1,20}", "a method, such as PURGE"), AfterValidator(_purge_method)
+]
+
+
 class PurgeSettings(Section):
     allow: Networks = ()
+    methods: Many[PurgeMethod] = ("PURGE", "BAN", "PURGEKEYS", "URIBAN", "SOFTPURGE", "REFRESH")
+    paths: Many[Annotated[UrlPath, AfterValidator(_purge_path)]] = ()
     ok: Statuses = (200, 204)
     timeout: Seconds = 2
     repeat_after: SecondsOrZero = 5

@@ -25,6 +25,7 @@ from config.sections import (
     HandoffSettings,
     HealthSettings,
     PurgeSettings,
+    QuerySettings,
     RingSettings,
     Section,
     ShutdownSettings,
@@ -76,7 +77,7 @@ FieldName = Annotated[
 Template = Annotated[str, AfterValidator(read_template)]
 
 _HTTP_ONLY = (
-    *("key", "handoff.", "purge.", "ring.balance_factor", "health.path"),
+    *("key", "query.", "handoff.", "purge.", "ring.balance_factor", "health.path"),
     *("upstream.host", "upstream.via", "upstream.attempts", "upstream.failover"),
     *("upstream.max_connections", "upstream.queue_timeout", "upstream.idle_timeout"),
 )
@@ -99,6 +100,7 @@ class Settings(Section):
     workers: Annotated[int, Field(ge=1, le=256)] | None = None  # None is `auto`
     backend: Annotated[Literal["http", "memcached", "redis"], AnyCase] = "http"
     key: Annotated[tuple[Template, ...], BeforeValidator(as_list)] = ("{uri}",)
+    query: QuerySettings = QuerySettings()
     node_header: OrOff[FieldName] = None
     trusted_proxies: Networks = ()
     access_log: OrOff[LogDestination] = None

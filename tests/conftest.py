@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from proxy.control.host import raise_file_limit
 from tests.support.processes import MissingProgram, free_port, start_all
 from tests.support.proxy import Proxy
-from tests.support.servers import naming_nginx
+from tests.support.servers import Varnish, naming_nginx
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -17,6 +17,7 @@ raise_file_limit()
 # On a busy machine the default second can pass, and the request would go to another node.
 Proxy.connect_timeout = 10
 Proxy.may_fork = True
+Varnish.optimizes = False
 # The proxy is started hundreds of times, and would compile itself afresh each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 for name in [name for name in os.environ if name.startswith("RINGPROXY_")]:

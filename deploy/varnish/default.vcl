@@ -19,4 +19,4 @@ acl ringproxy {
 
 include "./ringproxy.vcl";
 
-# Your own rules go below.
+# Your own rules go below. They see each purge first, and may answer it themselves.

@@ -26,6 +26,8 @@ def worker_config(settings: Settings, file_limit: int) -> WorkerConfig:
     downstream, upstream = settings.downstream, settings.upstream
     return WorkerConfig(
         keys=settings.key,
+        ignored_parameters=settings.query.ignore,
+        sorts_query=settings.query.sort,
         forwarding=Forwarding(
             trusted=Networks(settings.trusted_proxies),
             host=(upstream.host or "").encode(),
@@ -53,6 +55,8 @@ def worker_config(settings: Settings, file_limit: int) -> WorkerConfig:
         silence_timeout=settings.health.timeout,
         balance_factor=settings.ring.balance_factor or 0,
         purgers=Networks(settings.purge.allow),
+        purge_methods=frozenset(map(str.encode, settings.purge.methods)),
+        purge_paths=tuple(map(str.encode, settings.purge.paths)),
         backend=settings.backend,
         key_prefix=settings.store.key_prefix.encode(),
         max_value=int(settings.store.max_value_bytes),

@@ -64,6 +64,9 @@ def _date_field(second: int) -> bytes:
 
 OPTIONS = Answer(200)
 
+UNKNOWN_METHOD = failure(
+    501, "http_request_error", "the method is not supported; for a purge, add it to purge.methods"
+)
 CLIENT_TIMEOUT = failure(408, "http_request_error", "the request did not arrive in time")
 TRUNCATED_REQUEST = failure(400, "http_request_error", "the request ended before its body did")
 TOO_MANY_CLIENTS = failure(503, "connection_limit_reached", "too many client connections")

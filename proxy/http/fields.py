@@ -16,7 +16,7 @@ WEBSOCKET = b"\r\nConnection: upgrade\r\nUpgrade: websocket"
 # RFC 9110 §7.6.1
 HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"te", b"upgrade")
 # Caches act on these, so only the proxy may send them.
-OUR_OWN = (b"ring-handoff", b"ring-fill")
+OUR_OWN = (b"ring-handoff", b"ring-fill", b"ring-purge", b"ring-selectors", b"ring-any-host")
 # Removing one of these, because Connection names it, would change where a message goes or ends.
 _ESSENTIAL = frozenset([b"host", b"content-length", b"transfer-encoding"])
 

@@ -15,28 +15,29 @@ from httptools import (
     HttpResponseParser,
 )
 
-from proxy.http.answers import HttpError, bad_request, bad_response
+from proxy.http.answers import UNKNOWN_METHOD, HttpError, bad_request, bad_response
 from proxy.http.fields import HEAD_END, MAX_HEAD
 
 _METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+ ")
 _HIGH_BYTES_AS_X = bytes(range(128)) + b"x" * 128
 
 
-def check_request(data: bytes) -> None:
+def check_request(data: bytes, purge_methods: frozenset[bytes]) -> None:
     """Raise HttpError unless `data` is a request's head with its blank line, or begins one."""
     try:
         HttpRequestParser(None).feed_data(data)
     except HttpParserUpgrade:
         pass
     except HttpParserError as error:
-        # llhttp knows nothing of Varnish's BAN, and refuses the raw UTF-8 that curl sends.
+        # llhttp knows nothing of BAN and the like, and refuses the raw UTF-8 that curl sends.
         line, newline, rest = data.partition(b"\n")
-        line = line.translate(_HIGH_BYTES_AS_X)
-        tolerable = (b"GET" + line[3:] if line.startswith(b"BAN ") else line) + newline + rest
+        method, space, target = line.partition(b" ")
+        method = b"GET" if method in purge_methods else method
+        tolerable = method + space + target.translate(_HIGH_BYTES_AS_X) + newline + rest
         if tolerable != data:
-            check_request(tolerable)
+            check_request(tolerable, purge_methods)
         elif _METHOD.match(data) and "method" in str(error):
-            raise bad_request("the method is not supported", 501) from None
+            raise HttpError(UNKNOWN_METHOD) from None
         else:
             raise bad_request(f"malformed request: {error}") from None
 

@@ -15,6 +15,8 @@ _IDEMPOTENT = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE
 _HOST = re.compile(rb"(?:\[[0-9A-Za-z:.%]+\]|[\w.~!$&'()*+,;=%-]+)(?::[0-9]*)?")
 _ABSOLUTE_FORM = re.compile(rb"(?i:https?)://([^/?#]*)(.*)")
 _SLASH = ord("/")
+_PART_OF_A_METHOD = re.compile(rb"[A-Za-z_-]{1,20}")
+_ONE_HOST = "a request needs exactly one Host field"
 _FOR_STORES = (b"if-match", b"if-none-match", b"content-range", b"memcached-flags")
 
 _scan = f.scanner(
@@ -31,6 +33,7 @@ class RequestRules:
     """What follows from a request's method, its version and the few fields that concern a proxy."""
 
     host_field: bytes  # Host as it is spelled, if there is one
+    lacks_host: bool  # though its version requires one
     is_http10: bool
     is_head: bool
     idempotent: bool
@@ -52,11 +55,13 @@ class Request:
 
     __slots__ = ("method", "target", "version", "fields", "rules", "length", "host")
 
-    def __init__(self, head: bytes, previous: "Request | None" = None) -> None:
+    def __init__(
+        self, head: bytes, previous: "Request | None", purge_methods: frozenset[bytes]
+    ) -> None:
         """Raise HttpError if the head cannot be relayed. `previous` is the connection's last."""
         if len(head) > MAX_HEAD:
-            check_partial_request(head)
-        check_request(head + HEAD_END)
+            check_partial_request(head, purge_methods)
+        check_request(head + HEAD_END, purge_methods)
         line = head.partition(b"\r\n")[0]
         fields = head[len(line) :]
         try:
@@ -64,7 +69,8 @@ class Request:
         except ValueError:
             raise bad_request("the request line has no HTTP version") from None
         if target[0] != _SLASH and (target != b"*" or method != b"OPTIONS"):
-            _find_rules(method, version, fields)  # It needs its one Host all the same.
+            if _find_rules(method, version, fields).lacks_host and method not in purge_methods:
+                raise bad_request(_ONE_HOST)  # It needs one all the same.
             target, fields = _origin_form(target, fields)
 
         self.method: bytes = method
@@ -85,9 +91,11 @@ class Request:
         else:
             self.rules = rules = _find_rules(method, version, fields)
             self.host = host = f.value_of(fields, rules.host_field) if rules.host_field else b""
-            if rules.host_field and not (
-                (previous and host and host == previous.host) or _HOST.fullmatch(host)
-            ):
+            if not rules.host_field:
+                # Some releases of Magento send their purges with none.
+                if rules.lacks_host and method not in purge_methods:
+                    raise bad_request(_ONE_HOST)
+            elif not ((previous and host and host == previous.host) or _HOST.fullmatch(host)):
                 raise bad_request("the Host field is not a host name and port")
             if rules.length_field:
                 self.length = f.content_length(fields, rules.length_field)
@@ -95,15 +103,15 @@ class Request:
                 self.length = IN_CHUNKS if rules.chunked else 0
 
 
-def check_partial_request(data: bytes) -> None:
+def check_partial_request(data: bytes, purge_methods: frozenset[bytes]) -> None:
     """Raise HttpError if no more bytes could make `data` an acceptable head."""
     if len(data) > MAX_HEAD:
         if data.find(b"\n", 0, MAX_HEAD) < 0:
             raise bad_request("the request line exceeds 64 KiB", 414)
         raise bad_request("the request's head exceeds 64 KiB", 431)
     # Each call starts over, so only short heads are checked early. A method is judged when whole.
-    if len(data) < 2048 and not (data.isalpha() and len(data) < 20):
-        check_request(data)
+    if len(data) < 2048 and not _PART_OF_A_METHOD.fullmatch(data):
+        check_request(data, purge_methods)
         line, newline, _ = data.partition(b"\n")
         if newline and len(line.split()) != 3:
             raise bad_request("the request line has no HTTP version")
@@ -125,8 +133,8 @@ def _rules(method: bytes, version: bytes, *found: bytes) -> RequestRules:
     fields = f.by_name(found)
 
     hosts = fields.get(b"host", [])  # RFC 9112 §3.2
-    if len(hosts) > 1 or not (hosts or is_http10):
-        raise bad_request("a request needs exactly one Host field")
+    if len(hosts) > 1:
+        raise bad_request(_ONE_HOST)
 
     codings = f.tokens(fields.get(b"transfer-encoding", ()))  # RFC 9112 §6.1
     if b"transfer-encoding" in fields:
@@ -138,6 +146,7 @@ def _rules(method: bytes, version: bytes, *found: bytes) -> RequestRules:
     unwanted = f.hop_by_hop(fields) | (fields.keys() & f.OUR_OWN)
     return RequestRules(
         host_field=f.spelling(found, b"host"),
+        lacks_host=not (hosts or is_http10),
         is_http10=is_http10,
         is_head=method == b"HEAD",
         idempotent=method in _IDEMPOTENT,

@@ -22,6 +22,8 @@ class WorkerConfig:
     """The settings that a worker needs, as plain values: it does not load pydantic."""
 
     keys: tuple[str, ...]
+    ignored_parameters: tuple[str, ...]
+    sorts_query: bool
     forwarding: Forwarding
     node_header: str | None
     certificate: Certificate | None
@@ -41,6 +43,8 @@ class WorkerConfig:
     silence_timeout: float
     balance_factor: float  # 0 for no bound
     purgers: Networks
+    purge_methods: frozenset[bytes]
+    purge_paths: tuple[bytes, ...]
     backend: str
     key_prefix: bytes
     max_value: int

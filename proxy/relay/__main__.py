@@ -23,7 +23,7 @@ from proxy.link.channel import Channel
 from proxy.link.logs import start_logging
 from proxy.link.messages import Reply, Snapshot, WorkerConfig
 from proxy.relay.acceptor import Acceptor
-from proxy.relay.listeners import HANDOFF, HTTP, STORE
+from proxy.relay.listeners import HANDOFF, main_exchanges
 from proxy.relay.splice import Splicer
 from proxy.relay.worker import Worker
 from ring import Ring
@@ -99,7 +99,6 @@ class WorkerProcess:
     def _listen(self) -> list[Acceptor]:
         worker = self._worker
         main, *handoff = self._listeners
-        exchanges = HTTP if worker.config.backend == "http" else STORE
         tls: dict[str, Any] = {}
         if self._tls:
             tls = {
@@ -108,7 +107,7 @@ class WorkerProcess:
                 "ssl_shutdown_timeout": worker.config.body_timeout,
             }
         others = [Acceptor(worker, sock, HANDOFF, {}) for sock in handoff]
-        return [Acceptor(worker, main, exchanges, tls), *others]
+        return [Acceptor(worker, main, main_exchanges(worker.config), tls), *others]
 
     def _send_access_log(self) -> None:
         if lines := self._worker.access_log:

@@ -105,7 +105,7 @@ class Downstream(Connection):
             self.state = IDLE
             return self._await_rest_of_head(head)
         try:
-            request = Request(head, self._last_request)
+            request = Request(head, self._last_request, self.worker.config.purge_methods)
         except HttpError as error:
             return self._refuse(error.answer)
 
@@ -124,8 +124,9 @@ class Downstream(Connection):
 
     def _await_rest_of_head(self, data: bytes) -> None:
         if data:
+            head = data[:-3] if MAX_HEAD < len(data) < MAX_HEAD + 4 else data
             try:
-                check_partial_request(data[:-3] if MAX_HEAD < len(data) < MAX_HEAD + 4 else data)
+                check_partial_request(head, self.worker.config.purge_methods)
             except HttpError as error:
                 return self._refuse(error.answer)
             self._buffer = data

@@ -2,6 +2,7 @@
 
 from proxy.http import answers
 from proxy.http.fields import named
+from proxy.http.purges import is_under
 from proxy.relay.forward import Forward
 from proxy.relay.pool import Reuse
 
@@ -9,6 +10,7 @@ _HANDOFF = named(b"ring-handoff")
 _READS_ONLY = answers.failure(
     405, "http_request_denied", "the handoff listener takes GET and HEAD", b"\r\nAllow: GET, HEAD"
 )
+_NO_PURGES = answers.failure(403, "http_request_denied", "the handoff listener takes no purges")
 _NO_SOURCE = answers.failure(503, "destination_unavailable", "Ring-Handoff names no usable node")
 
 
@@ -19,6 +21,8 @@ class Handoff(Forward):
         request = self.request
         if request.method not in (b"GET", b"HEAD") or request.length:
             return self.fail(_READS_ONLY)
+        if is_under(request.target, self.downstream.worker.config.purge_paths):
+            return self.fail(_NO_PURGES)
         field = _HANDOFF.search(request.fields)
         name = field[1].rstrip().decode(errors="replace") if field else ""
         node = self.downstream.worker.nodes.get(name)

@@ -7,29 +7,49 @@ from config.template import Field, parse_template
 from proxy.http.fields import named
 from proxy.http.forwarding import Peer
 from proxy.http.request import Request
+from proxy.link.messages import WorkerConfig
 
 # Gives no bytes when the request lacks what it looks for.
 Extractor = Callable[[Request, Peer], bytes]
 
 
-def compile_keys(templates: Sequence[str], on_fallback: Callable[[], None]) -> Extractor:
-    """A function that fills the first template that it can, or else gives the target."""
-    if templates and templates[0] == "{uri}":
-        return _uri
-    choices = [_compile_template(template) for template in templates]
+def compile_keys(config: WorkerConfig, on_fallback: Callable[[], None]) -> Extractor:
+    """A function that fills the first template that it can, or else gives {uri}."""
+    uri = _compile_uri(config.ignored_parameters, config.sorts_query)
+    if config.keys and config.keys[0] == "{uri}":
+        return uri
+    choices = [_compile_template(template, uri) for template in config.keys]
 
     def key_of(request: Request, peer: Peer) -> bytes:
         for choice in choices:
             if key := choice(request, peer):
                 return key
         on_fallback()
-        return request.target
+        return uri(request, peer)
 
     return key_of
 
 
-def _compile_template(template: str) -> Extractor:
-    parts = [_compile_part(part) for part in parse_template(template)]
+def _compile_uri(ignored: Sequence[str], sort: bool) -> Extractor:
+    if not (ignored or sort):
+        return _target
+    names = (re.escape(name.encode()).replace(rb"\*", rb"[^=&]*") for name in ignored)
+    # Each parameter is found unless it is empty, or has one of the names.
+    kept = re.compile(rb"&(?!(?:%b)(?:[=&]|$))([^&]+)" % (b"|".join(names) or b"&")).findall
+
+    def uri(request: Request, peer: Peer) -> bytes:
+        path, _, query = request.target.partition(b"?")
+        if not (query and (parameters := kept(b"&" + query))):
+            return path
+        if sort:
+            parameters.sort()
+        return b"%b?%b" % (path, b"&".join(parameters))
+
+    return uri
+
+
+def _compile_template(template: str, uri: Extractor) -> Extractor:
+    parts = [_compile_part(part, uri) for part in parse_template(template)]
     if len(parts) == 1:
         return parts[0]
 
@@ -44,14 +64,14 @@ def _compile_template(template: str) -> Extractor:
     return fill
 
 
-def _compile_part(part: str | Field) -> Extractor:
+def _compile_part(part: str | Field, uri: Extractor) -> Extractor:
     if isinstance(part, str):
         text = part.encode()
         return lambda request, peer: text
     name = part.argument.encode()
     match part.kind:
         case "uri":
-            return _uri
+            return uri
         case "path":
             return lambda request, peer: request.target.partition(b"?")[0]
         case "host":
@@ -69,7 +89,7 @@ def _compile_part(part: str | Field) -> Extractor:
             return _in_target(re.compile(rb"(?:/[^/?]*+){%d}/([^/?]*)" % (int(name) - 1)))
 
 
-def _uri(request: Request, peer: Peer) -> bytes:
+def _target(request: Request, peer: Peer) -> bytes:
     return request.target
 
 

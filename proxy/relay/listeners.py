@@ -2,13 +2,29 @@
 
 from collections import defaultdict
 
-from proxy.relay.downstream import Exchanges
+from proxy.http.purges import is_under
+from proxy.http.request import Request
+from proxy.link.messages import WorkerConfig
+from proxy.relay.downstream import Downstream, Exchanges
+from proxy.relay.exchange import Exchange
 from proxy.relay.forward import Forward
 from proxy.relay.handoff import Handoff
-from proxy.relay.purge import Purge
+from proxy.relay.purge import Purge, UnlistedPurge
 from proxy.relay.store_read import Read
 from proxy.relay.store_write import Write
 
-HTTP: Exchanges = defaultdict(lambda: Forward, {b"PURGE": Purge, b"BAN": Purge})
-STORE: Exchanges = defaultdict(lambda: Write, {b"GET": Read, b"HEAD": Read})
 HANDOFF: Exchanges = defaultdict(lambda: Handoff)
+
+
+def main_exchanges(config: WorkerConfig) -> Exchanges:
+    if config.backend != "http":
+        return defaultdict(lambda: Write, {b"GET": Read, b"HEAD": Read})
+    other = _by_path if config.purge_paths else Forward
+    purges = dict.fromkeys(config.purge_methods, Purge)
+    return defaultdict(lambda: other, {b"PURGE": UnlistedPurge, **purges})
+
+
+def _by_path(downstream: Downstream, request: Request) -> Exchange:
+    if is_under(request.target, downstream.worker.config.purge_paths):
+        return Purge(downstream, request)
+    return Forward(downstream, request)

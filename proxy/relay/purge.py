@@ -1,18 +1,20 @@
-"""The exchange for PURGE and BAN. The supervisor journals it and sends it to every node."""
+"""The exchange for a purge. The supervisor journals it and sends it to every node."""
 
 from proxy.http import answers
 from proxy.http.addresses import read_ip
+from proxy.http.answers import Answer
 from proxy.http.body import as_chunk
 from proxy.http.fields import HEAD_END, without
+from proxy.http.purges import selectors, spellings
 from proxy.http.request import Request
 from proxy.relay.downstream import Downstream
-from proxy.relay.exchange import WholeBodyExchange
+from proxy.relay.exchange import Exchange, WholeBodyExchange
 
 _EXPECT = frozenset([b"expect"])
 
 
 class Purge(WholeBodyExchange):
-    __slots__ = ()
+    __slots__ = ("_awaited", "_answers")
 
     def __init__(self, downstream: Downstream, request: Request) -> None:
         super().__init__(downstream, request, max_body=1 << 20)
@@ -30,7 +32,31 @@ class Purge(WholeBodyExchange):
             self.read_body()
 
     def on_whole_body(self, body: bytes) -> None:
-        head = without(self.downstream.peer.upstream_head(self.request), _EXPECT)
-        if self.request.length < 0:
-            body = as_chunk(body, b"")
-        self.downstream.worker.invalidate(head + HEAD_END + body, None, self.conclude)
+        request, worker = self.request, self.downstream.worker
+        head = without(self.downstream.peer.upstream_head(request), _EXPECT)
+        fields = head[head.index(b"\r\n") :] + b"\r\nRing-Purge: " + request.method
+        if names := selectors(request, bool(body)):
+            fields += b"\r\nRing-Selectors: " + b" ".join(names)
+        if not (request.host or worker.config.forwarding.host):
+            fields += b"\r\nRing-Any-Host: 1"
+        rest = fields + HEAD_END + (as_chunk(body, b"") if request.length < 0 else body)
+        targets = spellings(request.target)
+        self._awaited = len(targets)
+        self._answers: list[Answer] = []
+        for target in targets:
+            line = b"%b %b HTTP/1.1" % (request.method, target)
+            worker.invalidate(line + rest, None, self._on_answer)
+
+    def _on_answer(self, answer: Answer) -> None:
+        self._answers.append(answer)
+        if len(self._answers) == self._awaited:
+            self.conclude(max(self._answers, key=lambda answer: answer.status))
+
+
+class UnlistedPurge(Exchange):
+    """PURGE, when purge.methods leaves it out. Relayed, it would get past purge.allow."""
+
+    __slots__ = ()
+
+    def start(self) -> None:
+        self.fail(answers.UNKNOWN_METHOD)

@@ -55,7 +55,7 @@ class Worker:
         self.nodes: dict[str, Node] = {}
         self.router: Router  # from the first snapshot on
         self.sampler = Sampler()
-        self.key_of = compile_keys(config.keys, self._count_fallback)
+        self.key_of = compile_keys(config, self._count_fallback)
         self.access_log: list[str] | None = [] if config.access_log else None
         self.idle_timeout = config.client_idle_timeout
         self.stopping = False

@@ -109,14 +109,6 @@ def test_a_fetch_that_was_under_way_is_purged_by_the_repeat(run):
     assert pool.proxy.get("/page").text == "2"
 
 
-def test_a_ban_drops_the_pages_under_its_target(run):
-    pool, paths = Deployment(run, "ab"), ["/a.b/1", "/a.b/2?x", "/axb/1"]
-    pool.read_all(paths)
-    pool.site.versions.update(paths)
-    assert pool.proxy.request("BAN", "/a.b/").status == 200
-    assert [response.text for response in pool.read_all(paths)] == ["2", "2", "1"]
-
-
 def test_only_allowed_clients_may_purge(run, addresses):
     purge = {"allow": ["127.7.0.0/16"]}
     direct, behind = run(

@@ -2,6 +2,8 @@ import ipaddress
 
 import pytest
 
+from config.loading import validate_settings
+from proxy.control.worker_config import worker_config
 from proxy.http.addresses import Networks, read_ip
 from proxy.http.forwarding import Forwarding, Peer
 from proxy.http.request import Request
@@ -15,10 +17,11 @@ HEAD = (
 )
 
 
-def key_of(templates, trusted=()):
+def key_of(templates, trusted=(), head=HEAD, **query):
+    config = worker_config(validate_settings({"key": templates, "query": query}), 1024)
     fallbacks = []
     peer = Peer("127.0.0.1", Forwarding(trusted=Networks(map(ipaddress.ip_network, trusted))))
-    key = compile_keys(templates, lambda: fallbacks.append(1))(Request(HEAD), peer)
+    key = compile_keys(config, lambda: fallbacks.append(1))(Request(head, None, frozenset()), peer)
     return key, len(fallbacks)
 
 
@@ -87,5 +90,23 @@ def test_addresses_as_load_balancers_write_them(text, usual, inside):
 
 @pytest.mark.parametrize(("host", "key"), [("[::1]", "[::1]"), ("[::1]:80", "[::1]"), ("A", "a")])
 def test_the_host_loses_only_its_port(host, key):
-    request = Request(b"GET / HTTP/1.1\r\nHost: " + host.encode())
-    assert compile_keys(["{host}"], None)(request, None) == key.encode()
+    assert key_of(["{host}"], head=b"GET / HTTP/1.1\r\nHost: " + host.encode()) == (key.encode(), 0)
+
+
+@pytest.mark.parametrize(
+    ("target", "ignoring", "sorting"),
+    [
+        ("/p", "/p", "/p"),
+        ("/p?", "/p", "/p"),
+        ("/p?utm_source=a&gclid", "/p", "/p?gclid&utm_source=a"),
+        ("/p?b=1&utm_=x&&a=gclid", "/p?b=1&a=gclid", "/p?a=gclid&b=1&utm_=x"),
+        ("/p&gclid=1?gclid2=1&xutm_a&f[x]=1", "/p&gclid=1?gclid2=1&xutm_a", None),
+    ],
+)
+def test_query_settings_change_uri_wherever_it_is_used(target, ignoring, sorting):
+    head = f"GET {target} HTTP/1.1\r\nHost: h".encode()
+    ignore = "utm_*, gclid, f[x]"
+    assert key_of(["{uri}"], head=head, ignore=ignore)[0].decode() == ignoring
+    assert key_of(["{host}{uri}"], head=head, ignore=ignore)[0].decode() == "h" + ignoring
+    assert key_of(["{cookie:a}"], head=head, ignore=ignore)[0].decode() == ignoring
+    assert not sorting or key_of(["{uri}"], head=head, sort=True)[0].decode() == sorting

@@ -39,13 +39,15 @@ class Site(Origin):
         super().__init__(self._respond)
         self.versions = Counter()
         self.fields = {"Cache-Control": "max-age=3600"}
+        self.fields_of = {}  # by path
         self.gate = threading.Event()  # While it is clear, responses that have been made wait.
         self.gate.set()
 
     def _respond(self, request):
         body = b"%d" % (self.versions[request.path] + 1)
         self.gate.wait(30)
-        request.reply(body, fields={"Cache-Tags": request.path.strip("/")} | self.fields)
+        own = self.fields_of.get(request.path, {})
+        request.reply(body, fields={"Cache-Tags": request.path.strip("/")} | self.fields | own)
 
 
 class Deployment:

@@ -16,7 +16,7 @@ from proxy.http.answers import HttpError
 from proxy.link.dialing import Endpoint
 from proxy.link.messages import NodeView, RingView, Snapshot, Standing
 from proxy.relay.downstream import Downstream
-from proxy.relay.listeners import HTTP
+from proxy.relay.listeners import main_exchanges
 from proxy.relay.worker import Worker
 from ring import DefaultPlacement, Ring
 
@@ -172,7 +172,7 @@ class Rig:
         return self.upstreams[-1].protocol
 
     def client(self):
-        return Wire(Downstream(self.worker, HTTP, "127.0.0.1"))
+        return Wire(Downstream(self.worker, main_exchanges(self.worker.config), "127.0.0.1"))
 
     async def ask(self, request, step=None):
         client = self.client()

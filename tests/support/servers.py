@@ -14,6 +14,8 @@ from tests.support.processes import Server, free_port, require
 class Varnish(Server):
     """A cache in front of `origin`, an address, or else with the given VCL."""
 
+    optimizes = True  # the VCL's code, which is most of the time that a start takes
+
     def __init__(self, origin=None, vcl=None, parameters=(), **options):
         super().__init__(**options)
         if vcl is None:
@@ -21,6 +23,8 @@ class Varnish(Server):
             vcl = f'vcl 4.1;\nbackend origin {{ .host = "{host}"; .port = "{port}"; }}\n'
         (self.directory / "main.vcl").write_text(vcl)
         self.parameters = ["thread_pool_min=20", "thread_pools=1", "default_ttl=3600", *parameters]
+        if not self.optimizes:
+            self.parameters.append("cc_command=exec gcc -O0 -fpic -shared -o %o %s")
 
     def command(self):
         return [

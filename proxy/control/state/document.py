@@ -63,7 +63,9 @@ class State(Model):
 
 def shape_of(settings: Settings) -> dict[str, Any]:
     """The settings that decide, along with the membership, where a request goes."""
-    return {
+    # Only those in use are listed, since 0.1.0 refuses a shape that has names which it lacks.
+    query = {"query.ignore": sorted(set(settings.query.ignore)), "query.sort": settings.query.sort}
+    return {name: value for name, value in query.items() if value} | {
         "backend": settings.backend,
         "key": list(settings.key),
         "ring.placement": settings.ring.placement,
@@ -76,7 +78,7 @@ def shape_of(settings: Settings) -> dict[str, Any]:
 
 def shape_differences(ours: dict[str, Any], theirs: dict[str, Any], whose: str) -> str:
     return "; ".join(
-        f"{name} is {json.dumps(ours.get(name))} here but {json.dumps(value)} in {whose}"
-        for name, value in theirs.items()
-        if ours.get(name) != value
+        f"{name} is {json.dumps(ours.get(name))} here but {json.dumps(theirs.get(name))} in {whose}"
+        for name in theirs | ours
+        if theirs and ours.get(name) != theirs.get(name)
     )

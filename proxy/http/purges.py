@@ -1,0 +1,67 @@
+"""Which requests are purges, and what the caches are told about one. No I/O."""
+
+import itertools
+import posixpath
+import re
+from urllib.parse import unquote_to_bytes
+
+from proxy.http.request import Request
+
+# A cache's rules cannot list a request's fields, so they cannot notice one that they do not know.
+# The proxy names those that seem to say what is to be dropped: the purge's selectors.
+_SELECTOR = re.compile(
+    rb"tags?(-|$)|pattern|regex|wildcard|invalidat|xkey|(surrogate|cache)-?key|(^|-)keys$"
+    rb"|(^|-)ban(-|$)|purge-(method|url|path|prefix)|^x-url$"
+)
+# A purge of `/` is how most senders say that the target is beside the point, so less will do.
+_SELECTOR_AT_ROOT = re.compile(rb"key$|purge|(url|uri|path|group)s?$|prefix|^x-pool$")
+_PATTERN = re.compile(rb"^\(*\^|\.[*+]")
+_NO_SELECTOR = re.compile(
+    rb"token|secret|auth|password|signature|(api|access|control|idempotency)-?key"
+    rb"|^x-(forwarded|original|envoy|datadog)-|^(etag|cookie|user-agent|referer)$"
+)
+# WordPress's plugins send this with each purge of a single URL.
+_ONE_URL = re.compile(rb"(?i)\r\nx-purge-method:[ \t]*(?:default|exact)[ \t]*(?=\r|$)")
+_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}")
+_HIGH_BYTE = re.compile(rb"[\x80-\xff]")
+
+
+def is_under(target: bytes, prefixes: tuple[bytes, ...]) -> bool:
+    """Whether a target begins with a prefix, as it is or as nginx would tidy its path."""
+    if target.startswith(prefixes):
+        return True
+    path = target.partition(b"?")[0].partition(b"#")[0]
+    if not (b"%" in path or b"//" in path or b"/." in path):
+        return False
+    tidy = posixpath.normpath(b"/" + unquote_to_bytes(path).lstrip(b"/"))
+    return (tidy + b"/").startswith(tuple(map(unquote_to_bytes, prefixes)))
+
+
+def selectors(request: Request, has_body: bool) -> list[bytes]:
+    """The names, in lower case and in order, of the fields that seem to select pages."""
+    fields, is_one_url = _ONE_URL.subn(b"", request.fields)
+    at_root = request.target == b"/" and not is_one_url
+    found = [b"body"] if at_root and has_body else []
+    for line in fields.lower().split(b"\r\n")[1:]:
+        name, _, value = line.partition(b":")
+        plain = name.replace(b"_", b"-")
+        hinted = at_root and (_SELECTOR_AT_ROOT.search(plain) or _PATTERN.search(value.strip()))
+        if (hinted or _SELECTOR.search(plain)) and not _NO_SELECTOR.search(plain):
+            found.append(name)
+    return sorted(found)
+
+
+def spellings(target: bytes) -> list[bytes]:
+    """The target, and then the others that differ from it only in how bytes are escaped.
+
+    They name one page (RFC 3986 §6.2.2), but a cache keeps a copy for each. Browsers write
+    %D0%B0 and WordPress writes %d0%b0, so a link's path and its query may differ.
+    """
+    if target.isascii() and b"%" not in target:
+        return [target]
+    escaped = _HIGH_BYTE.sub(lambda byte: b"%%%X" % ord(byte[0]), target)
+    cases = (
+        (_ESCAPE.sub(lambda m: m[0].upper(), part), _ESCAPE.sub(lambda m: m[0].lower(), part))
+        for part in escaped.partition(b"?")
+    )
+    return list(dict.fromkeys([target, *map(b"".join, itertools.product(*cases))]))
