@@ -74,7 +74,9 @@ class NodeSpec(Model):
 
 def parse_node(text: str) -> dict[str, str]:
     """Read the short form `[NAME=]ADDRESS`."""
-    name, _, address = text.strip().rpartition("=")
+    if len(text) > 1000:
+        raise ValueError("is too long for one node")
+    name, _, address = (text := text.strip()).rpartition("=")
     if ":" in name and ":" not in address and re.search(r"[@?]|\sweight=", text):
         return {"address": text}  # The = is in something that follows the address.
     if re.search(r"(=\S+|:[0-9]+)[\s,;]", name):
@@ -99,7 +101,7 @@ N = TypeVar("N", bound=NodeSpec)
 Nodes = Annotated[
     tuple[Annotated[N, BeforeValidator(_short_form), AlsoWritten((_SHORT,))], ...],
     BeforeValidator(_not_too_many),
-    split_at(r"\s*,\s*", unless="@?"),
+    split_at(",", unless="@?"),
     AlsoWritten(({**_SHORT, "minLength": 1},)),
 ]
 

@@ -183,8 +183,16 @@ class HealthSettings(Section):
     interval: Seconds = 1
     timeout: Seconds = 2
     path: OrOff[UrlPath] = None
+    host: OrOff[HostField] = None
+    ok: Statuses | None = None
     fall: Count = 2
     rise: Count = 2
+
+    @model_validator(mode="after")
+    def _has_a_request(self) -> Self:
+        if (self.host or self.ok) and not self.path:
+            raise ValueError("host and ok need health.path; without it, a probe only connects")
+        return self
 
 
 class DownstreamSettings(Section):

@@ -87,7 +87,7 @@ def matching(pattern: str, requirement: str) -> AfterValidator:
 def _no_variables(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    variable = r"(?:\{[^}]*\}|\(\w+\)|[A-Z_][A-Z0-9_]+\b)"
+    variable = r"(?:\{[^{}]*\}|\(\w+\)|[A-Z_][A-Z0-9_]+\b)"
     if found := re.search(rf"(?<!\$)\${variable}", value):
         raise ValueError(
             f"{found[0]} is not expanded; write its value here, or in this setting's RINGPROXY_ "
@@ -114,7 +114,7 @@ def _not_a_boolean(value: Any) -> Any:
 
 
 def _duration(value: Any) -> Any:
-    if not (isinstance(value, str) and re.search(r"(?i)[0-9] *[a-df-z]", value)):
+    if not (isinstance(value, str) and len(value) < 100 and re.search("(?i)[a-df-z]", value)):
         return value
     try:
         closed_up = re.sub(r"(?<=[a-z]) +| +(?=[a-z])", "", _lower(value))
@@ -168,7 +168,7 @@ def split_at(separator: str, unless: str = "") -> BeforeValidator:
         if not isinstance(items := as_list(value), list | tuple):
             return value
         # Text with nothing in it must not pass for an empty list.
-        return [part for item in items for part in parts_of(item) if part != ""] or items
+        return [part for item in items for part in parts_of(item) if str(part).strip()] or items
 
     return BeforeValidator(split)
 

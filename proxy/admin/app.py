@@ -1,5 +1,6 @@
 """The admin server: guards each call, validates its input, and renders its answer."""
 
+import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator
@@ -9,7 +10,9 @@ from typing import Any
 from aiohttp import web
 from pydantic import ValidationError
 
+from config.node import MAX_NODES
 from proxy.admin import page
+from proxy.admin.connections import Connections
 from proxy.admin.guard import check_caller
 from proxy.admin.problems import as_problems, invalid_input
 from proxy.admin.routes import routes
@@ -18,23 +21,34 @@ from proxy.control.errors import Invalid
 from proxy.control.supervisor import Supervisor
 
 MAX_BODY = 8 << 20
+# Read, a body of tiny values takes hundreds of times its size. A saved GET /nodes has 10 a node.
+MAX_VALUES = 30 * MAX_NODES
+BODY_TIMEOUT = 10
+_LARGE_BODY = web.AppKey("large_body", asyncio.Lock)
 
 
 @contextlib.asynccontextmanager
 async def admin_server(supervisor: Supervisor, token: str | None) -> AsyncIterator[None]:
-    app = web.Application(middlewares=[as_problems], client_max_size=MAX_BODY)
+    connections = Connections(supervisor.file_limit)
+    middlewares = [as_problems, connections.middleware()]
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY)
+    app[_LARGE_BODY] = asyncio.Lock()
     for route in routes:
         # aiohttp's own pattern for a name would not match braces.
         path = route.path.replace("{name}", "{name:[^/]+}")
         app.add_routes([web.route(route.method, path, partial(_serve, supervisor, token, route))])
     app.router.add_get("/static/{file}", page.serve_file)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, keepalive_timeout=75)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
+    assert runner.server is not None
+    tls = supervisor.certificates.admin
+    context = tls.context if tls else None
+    serving = connections.serve(supervisor.admin_socket, runner.server, context)
     try:
-        tls = supervisor.certificates.admin
-        context = tls.context if tls else None
-        await web.SockSite(runner, supervisor.admin_socket, ssl_context=context).start()
-        yield
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(serving)
+            yield
+            task.cancel()
     finally:
         await runner.cleanup()
 
@@ -51,8 +65,7 @@ async def _serve(
             if route.body:
                 settings = supervisor.settings
                 context = {"backend": settings.backend, "database": settings.store.database}
-                content = _parse_json(await request.read() or b"{}")
-                body = route.body.model_validate(content, context=context)
+                body = route.body.model_validate(await _read_json(request), context=context)
         except ValidationError as error:
             return invalid_input(error, "query" if options is None else "body")
 
@@ -66,7 +79,21 @@ async def _serve(
     return response
 
 
-def _parse_json(data: bytes) -> Any:
+async def _read_json(request: web.Request) -> Any:
+    """Bodies that may be large are read one at a time, which bounds what is held."""
+    is_small = (request.content_length or MAX_BODY) <= 65536 or not request.body_exists
+    is_plain = is_small and "Content-Encoding" not in request.headers
+    try:
+        async with (
+            asyncio.timeout(BODY_TIMEOUT),
+            contextlib.nullcontext() if is_plain else request.app[_LARGE_BODY],
+        ):
+            data = await request.read() or b"{}"
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text="the body did not arrive in time") from None
+    if sum(map(data.count, b",[{")) > MAX_VALUES:
+        text = f"the body holds over {MAX_VALUES:,} values; a pool takes {MAX_NODES:,} nodes"
+        raise web.HTTPRequestEntityTooLarge(MAX_BODY, len(data), text=text)
     try:
         return json.loads(data, object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:

@@ -117,7 +117,7 @@ def _nodes(supervisor: Supervisor, pending: dict[str, int]) -> Iterator[Metric]:
     yield gauge(
         "node_up",
         "1 if the node passes its probes, even while it is disabled.",
-        lambda n: cluster.trouble(n) is None,
+        cluster.is_up,
     )
     yield gauge("node_enabled", "0 while the node is disabled.", lambda n: n.enabled)
     yield gauge(

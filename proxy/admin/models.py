@@ -46,6 +46,7 @@ class ListedNode(Admission, NodeSpec):
     )
     healthy: Ignored = None
     reason: Ignored = None
+    warning: Ignored = None
     share: Ignored = None
 
 
@@ -112,6 +113,7 @@ class NodeStatus(BaseModel):
     state: NodeState
     healthy: bool
     reason: str | None = Field(description="Why the node is getting no traffic.")
+    warning: str | None = Field(description="Why it fails its probes, if it is used all the same.")
     share: float = Field(description="The node's exact fraction of the key space.")
 
 

@@ -21,6 +21,7 @@ _ERRORS = {
     401: "The token is missing or wrong.",
     403: "The call comes from another site's page or, with no token, by a name beyond loopback.",
     404: "There is no such node.",
+    408: "The body did not arrive in time.",
     409: "The change does not fit the present membership, or must wait for a transition to end.",
     412: "The version in If-Match is no longer the present one.",
     413: "The body is too large.",
@@ -131,7 +132,7 @@ def _errors(route: Route) -> Iterator[int]:
     if "{name}" in route.path:
         yield 404
     if route.body:
-        yield 413
+        yield from (408, 413)
     if route.options is ChangeOptions:
         yield from (409, 412, 503, 504)
 

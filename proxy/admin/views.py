@@ -34,8 +34,9 @@ def node_status(cluster: Cluster, layout: Layout, node: Member) -> NodeStatus:
         address=node.address,
         weight=node.weight,
         state=_state(layout, node),
-        healthy=known and cluster.trouble(node) is None,
+        healthy=known and cluster.is_up(node),
         reason=cluster.reason(node) if known else "a dry run does not probe the node",
+        warning=cluster.warning(node) if known else None,
         share=layout.after.shares.get(node.name, 0),
     )
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import ssl
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from yarl import URL
 from config.address import parse_address
 from config.loading import ConfigError, environment_warnings, load_settings
 from proxy.cli.exits import BAD_USAGE, FAILED, stop, warn
+from proxy.link.certificate import verifying_context
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -29,7 +29,7 @@ class ApiClient:
             own = replace(settings.admin.listen, tls=settings.admin.tls is not None)
             address = parse_address(admin) if admin else own
             self._address = replace(address, host=_LOOPBACK_FOR.get(address.host, address.host))
-            self._tls = ssl.create_default_context(cafile=ca_file) if address.tls else True
+            self._tls = verifying_context(ca_file) if address.tls else True
             self._token = settings.admin.token.get_secret_value() if settings.admin.token else ""
             if token_file:
                 self._token = token_file.read_text().strip()

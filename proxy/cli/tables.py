@@ -22,7 +22,7 @@ def show_nodes(answer: Any) -> None:
                 f"{node['share']:.1%}",
                 node["state"],
                 _health(node),
-                node["reason"] or "",
+                node["reason"] or node.get("warning") or "",
             ]
             for node in answer["nodes"]
         ),
@@ -115,6 +115,8 @@ def _time(text: str) -> str:
 
 
 def _health(node: Any) -> Text:
+    if node.get("warning"):
+        return Text("failing", "yellow")
     if node["healthy"]:
         return Text("up", "green")
     return Text("?") if "dry run" in node["reason"] else Text("down", "red")

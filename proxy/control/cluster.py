@@ -1,6 +1,7 @@
 """How things stand: the layout in force and each node's health, as the workers are told them."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -29,6 +30,7 @@ from proxy.link.dialing import Dialer, Endpoint
 from proxy.link.messages import NodeView, Report, Snapshot, Standing, StoreView, Suspicion, Symptom
 from proxy.stores.base import unfit
 
+REVIEW_INTERVAL = 0.2
 JOINING = "the node is being admitted"
 
 
@@ -128,6 +130,14 @@ class Cluster:
         fault = self.health.of(node).fault
         return fault.reason if fault else None
 
+    def warning(self, node: Member) -> str | None:
+        """Why a node fails its probes, if it is used all the same."""
+        monitor = self.health.of(node)
+        return monitor.finding.reason if monitor.finding and monitor.is_excused else None
+
+    def is_up(self, node: Member) -> bool:
+        return not (self.trouble(node) or self.warning(node))
+
     def reason(self, node: Member) -> str | None:
         """Why a node gets no traffic."""
         return self._fault(node) if node.enabled else "the node is disabled"
@@ -206,6 +216,7 @@ class Cluster:
         # Before the first layout there are no accounts, which must not pass for departures.
         while self.health.has_moves and self.accounts.by_name:
             await self._follow_servers()
+        self._excuse()
         self._stale.clear()
         self._shown = layout = self.layout
         tables = {shared.view.fingerprint: shared.table for shared in layout.rings}
@@ -226,6 +237,10 @@ class Cluster:
             self.peers.tell(servers=self.stamps.servers)
         self.changed.notify()
         await asyncio.shield(self._published)
+
+    def _excuse(self) -> None:
+        if self.settings.health.path:
+            self.health.excuse(self.layout.membership.nodes, self.reason)
 
     def _view(self, node: Member) -> NodeView:
         monitor, reason = self.health.of(node), self.reason(node)
@@ -272,7 +287,10 @@ class Cluster:
     async def publish_health(self) -> None:
         """Run for ever. Changes that come while one snapshot is on its way share the next."""
         while True:
-            await self._stale.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(REVIEW_INTERVAL):
+                    await self._stale.wait()
+            self._excuse()
             await self.until_published()
 
     def on_suspicion(self, suspicion: Suspicion) -> None:

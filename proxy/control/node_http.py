@@ -24,17 +24,21 @@ class HttpStream(asyncio.Protocol):
         self._buffer = b""
         self._any_word_will_do = False
 
-    async def ping(self) -> bool:
-        """Return True when the server says anything, or False when it closes.
+    async def ping(self) -> bytes:
+        """Return the first that the server says, which is nothing if it closes.
 
         Servers refuse two Host fields as they parse, so no cache will wait for its origin.
         """
+        return await self.say(b"OPTIONS * HTTP/1.1\r\nHost: ringproxy\r\nHost: probe" + HEAD_END)
+
+    async def say(self, words: bytes) -> bytes:
+        """As `ping`, with other words."""
         self._any_word_will_do = True
         try:
-            await self.status_of(b"OPTIONS * HTTP/1.1\r\nHost: ringproxy\r\nHost: probe" + HEAD_END)
+            await self.status_of(words)
         except HttpError:
-            return False
-        return True
+            return b""
+        return self._buffer
 
     def status_of(self, request: bytes) -> asyncio.Future[int]:
         """Send a whole request. The future has the response's status, or else an HttpError."""
@@ -63,7 +67,8 @@ class HttpStream(asyncio.Protocol):
         if self._status is None or self._status.done():
             return self.close()
         try:
-            status = 0 if self._any_word_will_do else self._read(self._buffer + data)
+            self._buffer += data
+            status = 0 if self._any_word_will_do else self._read(self._buffer)
         except HttpError as error:
             self._status.set_exception(error)
         else:

@@ -1,10 +1,14 @@
 """DNS look-ups."""
 
 import socket
-from collections.abc import Sequence
+import time
 
 import aiodns
 import pycares
+
+from config.sections import DiscoverySettings
+
+CHANNEL_SECONDS = 0.05
 
 
 class LookupFailed(Exception):
@@ -12,13 +16,28 @@ class LookupFailed(Exception):
 
 
 class Resolver:
-    def __init__(self, nameservers: Sequence[str] = ()) -> None:
-        self._dns = aiodns.DNSResolver(list(nameservers) or None, timeout=1, tries=2)
+    def __init__(self, discovery: DiscoverySettings | None) -> None:
+        self.interval = discovery.interval if discovery else 5  # between look-ups of one name
+        self._nameservers = list(discovery.nameservers) if discovery else []
+        self._channel: aiodns.DNSResolver | None = None
+        self._opened_at = 0.0
+
+    def _dns(self) -> aiodns.DNSResolver:
+        """c-ares keeps each answer for its TTL, and pycares has no option against that.
+
+        So a channel, with its cache, serves only look-ups that begin together. It closes when the
+        last of them lets go of it.
+        """
+        if self._channel is None or time.monotonic() - self._opened_at > CHANNEL_SECONDS:
+            self._channel = aiodns.DNSResolver(self._nameservers or None, timeout=1, tries=2)
+            self._opened_at = time.monotonic()
+        return self._channel
 
     async def addresses(self, host: str) -> list[str]:
         """A host's IP addresses: at least one, IPv4 first, and otherwise in a fixed order."""
         try:
-            answer = await self._dns.getaddrinfo(host, type=socket.SOCK_STREAM)
+            dns = self._dns()
+            answer = await dns.getaddrinfo(host, type=socket.SOCK_STREAM)
         except aiodns.error.DNSError as error:
             raise LookupFailed(f"cannot resolve {host}: {error.args[-1]}") from None
         found = {node.addr[0].decode() for node in answer.nodes}
@@ -29,7 +48,8 @@ class Resolver:
     async def services(self, name: str) -> list[tuple[str, int]]:
         """The hosts and ports of a name's SRV records: at least one."""
         try:
-            answer = await self._dns.query_dns(name, "SRV")
+            dns = self._dns()
+            answer = await dns.query_dns(name, "SRV")
         except aiodns.error.DNSError as error:
             raise LookupFailed(f"cannot resolve {name}: {error.args[-1]}") from None
         found = {
@@ -42,4 +62,5 @@ class Resolver:
         return sorted(found)
 
     async def close(self) -> None:
-        await self._dns.close()
+        if self._channel:
+            await self._channel.close()

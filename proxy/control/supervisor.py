@@ -38,7 +38,8 @@ class Supervisor:
         self.settings = settings
         self.certificates = Certificates(settings)
         self.worker_count = settings.workers or host.available_cpus()
-        config = worker_config(settings, host.raise_file_limit())
+        self.file_limit = host.raise_file_limit()
+        config = worker_config(settings, self.file_limit)
         listeners = {"listen": settings.listen, "handoff.listen": settings.handoff.listen}
         sockets = [host.listen(at, name, self.worker_count) for name, at in listeners.items() if at]
         (self.admin_socket,) = host.listen(settings.admin.listen, "admin.listen")
@@ -49,7 +50,7 @@ class Supervisor:
         self._store = open_store(settings, self._database)
         self.peers = self._store.peers
         discovery = settings.discovery
-        self._resolver = Resolver(discovery.nameservers if discovery else ())
+        self._resolver = Resolver(discovery)
         dialer = Dialer(settings.upstream.ca_file)
         self._journal = Journal(self._database, settings.state.journal_entries)
         self.cluster = Cluster(

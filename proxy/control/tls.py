@@ -8,7 +8,7 @@ from config.sections import TlsSettings
 from config.settings import Settings
 from proxy.control.errors import StartError
 from proxy.control.worker_config import certificate_of
-from proxy.link.certificate import ServerTls
+from proxy.link.certificate import ServerTls, verifying_context
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def client_context(
 ) -> ssl.SSLContext:
     files = str(ca_file)
     try:
-        context = ssl.create_default_context(cafile=ca_file)
+        context = verifying_context(ca_file)
         if own:
             files = f"{own.cert} and {own.key}"
             context.load_cert_chain(own.cert, own.key, password="")

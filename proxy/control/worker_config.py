@@ -57,6 +57,7 @@ def worker_config(settings: Settings, file_limit: int) -> WorkerConfig:
         purgers=Networks(settings.purge.allow),
         purge_methods=frozenset(map(str.encode, settings.purge.methods)),
         purge_paths=tuple(map(str.encode, settings.purge.paths)),
+        repeats_purges=bool(settings.purge.allow and settings.purge.repeat_after),
         backend=settings.backend,
         key_prefix=settings.store.key_prefix.encode(),
         max_value=int(settings.store.max_value_bytes),

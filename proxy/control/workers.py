@@ -9,6 +9,7 @@ import socket
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import Self
 
 from proxy.control.errors import StartError
@@ -38,6 +39,7 @@ class WorkerHandle:
         self.channel = channel
         self.inflight: dict[str, int] = {}
         self.oldest_epoch = -1
+        self.swept_at = self.oldest_fetch = perf_counter()
         self._inbox = inbox
         self._replies: deque[asyncio.Future[None]] = deque()
         self._tables: set[str] = set()
@@ -100,6 +102,8 @@ class WorkerHandle:
                 if message.report:
                     self.inflight = message.report.inflight
                     self.oldest_epoch = message.report.oldest_epoch
+                    self.swept_at = message.report.swept_at
+                    self.oldest_fetch = message.report.oldest_fetch
                     self._inbox(self, message.report)
                 self._replies.popleft().set_result(None)
         finally:
@@ -136,6 +140,11 @@ class Workers:
     def oldest_epoch(self, default: int) -> int:
         """As of the last `collect`, no unfinished write was routed by an older one."""
         return min((worker.oldest_epoch for worker in self._live), default=default)
+
+    def oldest_fetch(self, default: float) -> tuple[float, float]:
+        """As `swept_at` and `oldest_fetch` in a Report, for all workers."""
+        swept_at = min((worker.swept_at for worker in self._live), default=default)
+        return swept_at, min((worker.oldest_fetch for worker in self._live), default=default)
 
     async def start(self) -> None:
         """Call after the first `publish`."""

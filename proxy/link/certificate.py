@@ -1,8 +1,17 @@
-"""The certificate of a listener."""
+"""The certificate of a listener, and the checking of those of servers."""
 
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
+
+
+def verifying_context(ca_file: Path | None) -> ssl.SSLContext:
+    """Raise OSError if the file cannot be used."""
+    context = ssl.create_default_context(cafile=ca_file)
+    # Python 3.13 sets both flags. Its strictness refuses a CA from plain `openssl req -x509`.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ requests on end, with no system calls between them to evict it from the CPU's ca
 """
 
 import asyncio
+import contextlib
 import select
 import socket
 import struct
@@ -77,6 +78,14 @@ class Connection(asyncio.Protocol):
         if len(data) > MAX_DEFERRED:
             self.flush()
 
+    def write_early(self, start: bytes) -> None:
+        """Send the start of the next write in advance, unless that has been done."""
+        self.flush()
+        if not self._skip:
+            self.write(start)
+            self.flush()
+            self._skip = len(start)
+
     def flush(self) -> None:
         data, self._deferred = self._deferred, b""
         if data and not self.transport.is_closing():
@@ -105,4 +114,14 @@ class Connection(asyncio.Protocol):
     def discard_on_close(self) -> None:
         """Make closing reset the connection, and drop whatever the kernel has yet to deliver."""
         if (sock := self.transport.get_extra_info("socket")) and sock.fileno() >= 0:
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            with contextlib.suppress(OSError):  # macOS refuses if the other end has reset it.
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def was_reset(self) -> bool:
+        sock = self.transport.get_extra_info("socket")
+        if sock is None or self.transport.is_closing():
+            return False
+        try:
+            return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        except OSError:
+            return True

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from proxy.http import answers
 from proxy.http.answers import HttpError
+from proxy.link.certificate import verifying_context
 
 P = TypeVar("P", bound=asyncio.Protocol)
 
@@ -43,7 +44,7 @@ class Dialer:
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._ca_file)
+        return verifying_context(self._ca_file)
 
     async def connect(self, endpoint: Endpoint, factory: Callable[[], P], timeout: float) -> P:
         """Raise HttpError with the answer that a client would get."""

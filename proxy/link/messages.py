@@ -45,6 +45,7 @@ class WorkerConfig:
     purgers: Networks
     purge_methods: frozenset[bytes]
     purge_paths: tuple[bytes, ...]
+    repeats_purges: bool
     backend: str
     key_prefix: bytes
     max_value: int
@@ -142,6 +143,8 @@ class Report:
     written_epoch: int  # No write has been routed by a newer one.
     write_counts: dict[tuple[str, str], int]  # the highest, by a store's id and run
     uncounted: set[tuple[str, str]]  # the stores that have been written while they had no count
+    swept_at: float  # by `perf_counter`
+    oldest_fetch: float  # At that time, every read that began before this had ended.
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ class Reply:
 
 class Symptom(Enum):
     CONNECT_FAILED = auto()
-    SILENT = auto()
+    SILENT = auto()  # or it has spoken, but not in HTTP
     NO_COUNT = auto()  # A store has lost its count of writes.
 
 

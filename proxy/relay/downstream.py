@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import select
-import socket
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from time import perf_counter
@@ -45,7 +44,7 @@ IDLE, HEAD, BODY, BUSY, CLOSING = State
 
 class Downstream(Connection):
     __slots__ = (
-        *("worker", "peer", "state", "since", "exchange", "blocked"),
+        *("worker", "peer", "state", "since", "exchange", "blocked", "ended_midway"),
         *("_exchanges", "_last_request", "_buffer", "_body", "_at_eof", "_unsent", "_closed_at"),
     )
 
@@ -58,6 +57,7 @@ class Downstream(Connection):
         self.since = perf_counter()  # when the client last did what this state waits for
         self.exchange: Exchange | None = None
         self.blocked = False  # the client is not keeping up with what we write
+        self.ended_midway = False  # the client's EOF came after a response had begun
         self._buffer = b""
         self._body: Body | None = None
         self._last_request: Request | None = None  # only if it costs an idle connection little
@@ -218,6 +218,7 @@ class Downstream(Connection):
 
     def eof_received(self) -> bool:
         self._at_eof = True
+        self.ended_midway = self.exchange is not None and bool(self.exchange.status)
         if self.state is BODY and self.exchange is not None:
             self.exchange.fail(answers.TRUNCATED_REQUEST)
         elif self.state is not BUSY:
@@ -250,6 +251,8 @@ class Downstream(Connection):
 
     def check_deadlines(self, now: float) -> None:
         state, config = self.state, self.worker.config
+        if self.exchange is not None:
+            self.exchange.note_age(now)
         if state is IDLE:
             if now - self.since > self.worker.idle_timeout:
                 self.close()
@@ -272,7 +275,7 @@ class Downstream(Connection):
                 self.transport.can_write_eof() or now - self.since > config.body_timeout
             ):
                 self.transport.abort()
-        elif self._has_left() if self._at_eof else self._has_dropped_tls(now):
+        elif self._has_left(now) if self._at_eof else self._has_dropped_tls(now):
             self.reset()
         elif self.exchange is not None:
             self.exchange.check_deadlines(now)
@@ -286,18 +289,8 @@ class Downstream(Connection):
         self.since = now
         return self.has_event(_PEER_CLOSED)
 
-    def _has_left(self) -> bool:
-        """Tell a client that has closed from one that has half-closed and is waiting.
-
-        Only a write can: a closed socket answers it with a reset. So the first byte of the
-        response, which is always the same, is sent early.
-        """
+    def _has_left(self, now: float) -> bool:
+        """Tell a client that has closed from one that has half-closed and is waiting."""
+        is_lost = self.exchange is not None and self.exchange.has_lost_client(now)
         self.flush()
-        if self.exchange is not None and not self.exchange.status and not self._skip:
-            self.write(b"H")
-            self.flush()
-            self._skip = 1
-        sock = self.transport.get_extra_info("socket")
-        return not self.transport.is_closing() and bool(
-            sock and sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        )
+        return is_lost or self.was_reset()

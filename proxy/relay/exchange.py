@@ -51,6 +51,19 @@ class Exchange:
         self.leave_node()
         self.downstream.worker.log_exchange(self, perf_counter(), "client_gone")
 
+    def note_age(self, now: float) -> None:
+        """Called at each sweep."""
+
+    def has_lost_client(self, now: float) -> bool:
+        """Called at each sweep after the client's EOF, which may only be a half-close.
+
+        A write tells them apart, since a closed socket answers it with a reset. So the first byte
+        of the response, which is always the same, is sent early.
+        """
+        if not self.status:
+            self.downstream.write_early(b"H")
+        return False
+
     def fail(self, answer: Answer) -> None:
         """End the exchange with the proxy's own answer."""
         self.leave_node()

@@ -9,10 +9,9 @@ from proxy.http.cache_result import cache_result
 from proxy.http.fields import HEAD_END, WEBSOCKET
 from proxy.http.request import Request
 from proxy.http.response import ResponseRules, downstream_head
+from proxy.relay.attempts import READS, Attempts
 from proxy.relay.downstream import BODY, Downstream
-from proxy.relay.exchange import Exchange
-from proxy.relay.node import Node
-from proxy.relay.pool import ALWAYS, Pool, Reuse
+from proxy.relay.pool import ALWAYS, Reuse
 from proxy.relay.router import Router
 from proxy.relay.tunnel import open_tunnel
 from proxy.relay.upstream import Upstream
@@ -21,26 +20,25 @@ from proxy.relay.upstream import Upstream
 MAX_HELD_BODY = 64 * 1024
 # A response up to this size waits to be whole, so that a node's death cannot cut it short.
 MAX_HELD_RESPONSE = 32 * 1024
+# How long a response may be quiet before a client that has closed its side is taken to have left.
+QUIET = 0.8
 
 
-class Forward(Exchange):
+class Forward(Attempts):
     __slots__ = (
-        *("pool", "upstream", "active_at", "_router", "_key", "_head", "_held", "_tried"),
-        *("_unsent", "_holding", "_in_chunks", "_interim"),
+        *("_head", "_held", "_unsent", "_holding", "_in_chunks"),
+        *("_interim", "_result", "_padded"),
     )
 
     def __init__(self, downstream: Downstream, request: Request) -> None:
-        Exchange.__init__(self, downstream, request)
-        self.pool: Pool | None = None  # set while a connection from it is awaited or in use
-        self.upstream: Upstream | None = None
-        self._router: Router | None = None  # without one, no other node is tried
-        self.active_at = self.started  # when the node last made progress
+        Attempts.__init__(self, downstream, request)
         self._held: bytes | None = b""  # the body so far; None once it cannot be sent again
-        self._tried: tuple[Node, ...] = ()
         self._unsent = b""  # what the client has yet to be sent
         self._holding = False  # the response is small, and waits to be whole
         self._in_chunks = False  # how the response goes to the client
         self._interim = False  # a 1xx response has come
+        self._result = ""  # whether the cache had it
+        self._padded = False  # the client has had a zero, which the next chunk's size continues
 
     # The request, on its way to a node.
 
@@ -61,18 +59,14 @@ class Forward(Exchange):
         repeatable = request.rules.idempotent and 0 <= request.length <= MAX_HELD_BODY
         self._try(node, ALWAYS if repeatable else Reuse.IF_SURELY_OPEN)
 
-    def _try(self, node: Node, reuse: Reuse) -> None:
-        self.node = node
-        self.pool = pool = node.pool
-        node.inflight += 1
-        node.total.inflight += 1
-        pool.lend(self, reuse)
-
-    def on_connected(self, upstream: Upstream) -> None:
+    def _attach(self, upstream: Upstream) -> None:
         self.upstream = upstream
         upstream.exchange = self
         if self.downstream.blocked:
             upstream.pause()
+
+    def on_connected(self, upstream: Upstream) -> None:
+        self._attach(upstream)
         held = self._held
         assert held is not None
         router = self._router
@@ -88,7 +82,7 @@ class Forward(Exchange):
         previous = router.previous_owner(self._key)
         if previous is None or previous is self.node or not previous.usable:
             return b""
-        is_read = self.request.method in (b"GET", b"HEAD")
+        is_read = self.request.method in READS
         return b"\r\nRing-Handoff: " + previous.name.encode() if is_read else b""
 
     def on_request_body(self, content: bytes, trailers: bytes | None) -> None:
@@ -109,6 +103,7 @@ class Forward(Exchange):
 
     def on_interim(self, head: bytes, rules: ResponseRules) -> None:
         self._interim = True
+        self._drop_first()
         self.active_at = self.downstream.since = perf_counter()
         client = self.request.rules
         if not client.is_http10:  # RFC 9110 §15.2
@@ -121,8 +116,11 @@ class Forward(Exchange):
         assert node is not None
         self.status = rules.status
         self._holding = 0 < length <= MAX_HELD_RESPONSE
+        if self._first is not None:
+            self._drop_first()
         if rules.hit_test is not None:
-            node.counters.cache_results[cache_result(head, rules.hit_test)] += 1
+            self._result = result = cache_result(head, rules.hit_test)
+            node.counters.cache_results[result] += 1
         if length < 0:
             if client.is_http10:
                 self.keep_alive = False
@@ -169,6 +167,7 @@ class Forward(Exchange):
         if not (request.rules.websocket and rules.websocket):
             raise answers.bad_response("it switches to a protocol that was not offered")
         self.status, self.upstream, self.pool = 101, None, None
+        self._drop_first()
         node.inflight -= 1
         node.total.inflight -= 1
         node.silent_since = 0
@@ -188,48 +187,10 @@ class Forward(Exchange):
 
     # Failures.
 
-    def on_connect_failed(self, answer: Answer) -> None:
-        """Nothing was sent, so any request may go elsewhere, unless the lack is our own."""
-        if answer.status == 503:
-            self._give_up_on_node(answer, retry=False)
-        elif self.downstream.worker.config.failover:
-            self._give_up_on_node(answer, retry=True)
-        else:  # as it will be once the node is known to be down
-            assert self.node is not None
-            self.node.counters.errors[answer.error] += 1
-            self.fail(answers.NO_NODE)
-
-    def on_upstream_closed(self, answer: Answer, was_stale: bool) -> None:
-        """`was_stale`: the connection came from the pool, and closed with no word of an answer."""
-        node = self.node
-        assert node is not None
-        if was_stale and node.usable and self._is_repeatable():
-            # Most likely it was closed for idleness as we wrote, which is no fault of the node's.
-            self.leave_node()
-            self._restart()
-            self._try(node, Reuse.NEVER)
-        else:
-            self._give_up_on_node(answer, retry=self._is_repeatable())
-
-    def on_bad_response(self, answer: Answer) -> None:
-        self._give_up_on_node(answer, retry=False)
-
     def _is_repeatable(self) -> bool:
         """RFC 9110 §9.2.2"""
         untouched = not self.status or self._holding
         return self.request.rules.idempotent and self._held is not None and untouched
-
-    def _give_up_on_node(self, answer: Answer, retry: bool) -> None:
-        node = self.node
-        assert node is not None
-        node.counters.errors[answer.error] += 1
-        self._tried += (node,)
-        if retry and self._router and (stand_in := self._router.retry(self._key, self._tried)):
-            self.leave_node()
-            self._restart()
-            self._try(stand_in, Reuse.IF_SURELY_OPEN)
-        else:
-            self.fail(answer)
 
     def _restart(self) -> None:
         self.status = self.response_bytes = 0
@@ -239,31 +200,41 @@ class Forward(Exchange):
             self.downstream.resume_body()
 
     def fail(self, answer: Answer) -> None:
+        self._drop_first()
         if not self.status or self._holding:
             return super().fail(answer)
         # Too late for an answer: the response must be seen to be cut short (RFC 9112 §8).
         assert self.node is not None
         self.leave_node()
         self.keep_alive = False
-        if self.request.rules.is_http10:
+        if self.request.rules.is_http10 or self._padded:
             self.downstream.exchange = None
             self.downstream.reset()
         self.end(self.count(self.node), answer.error)
 
+    def has_lost_client(self, now: float) -> bool:
+        if not self.status or self._holding:
+            return super().has_lost_client(now)
+        if not self._in_chunks:
+            # Nothing can be written. A client that means to wait half-closes before the response.
+            return self.downstream.ended_midway and now - self.active_at > QUIET
+        if not self._padded:
+            self._padded = True
+            self.downstream.write(b"0")
+        return False
+
     def on_client_gone(self) -> None:
+        self._drop_first()
         if self.status and self.node is not None:
             self.count(self.node)
         super().on_client_gone()
 
-    def leave_node(self) -> None:
-        pool, upstream = self.pool, self.upstream
-        if pool is not None:
-            super().leave_node()
-            self.pool = self.upstream = None
-            if upstream is not None:
-                upstream.abort()
-            else:
-                pool.withdraw(self)
+    def note_age(self, now: float) -> None:
+        """A response that goes on for longer than the read timeout is taken for a stream."""
+        worker = self.downstream.worker
+        is_stream = self.status and now - self.started > worker.config.read_timeout
+        if self.request.method in READS and self._result != "hit" and not is_stream:
+            worker.fetches.note(self.started)
 
     def check_deadlines(self, now: float) -> None:
         node, upstream, downstream = self.node, self.upstream, self.downstream
@@ -271,8 +242,10 @@ class Forward(Exchange):
             return  # The pool watches over the wait for a connection.
         if self._holding and now - self.started > 0.05:
             self._flush()
-        if node.is_frozen and not self.status and self._is_repeatable():
-            return self._give_up_on_node(answers.FROZEN, retry=True)
+        if node.is_frozen and not (self.status or self._first) and self._is_repeatable():
+            if downstream.state is BODY:  # The node cannot be at work on it yet.
+                return self._give_up_on_node(answers.FROZEN, retry=True)
+            self._try_another_too(node, upstream)
         client_may_wait = self.request.rules.expects_continue and not self._interim
         awaiting_client = downstream.state is BODY and not (
             upstream.blocked or self.status or (client_may_wait and not self.request_bytes)

@@ -16,7 +16,7 @@ from proxy.link.messages import Symptom
 from proxy.relay.upstream import Upstream
 
 if TYPE_CHECKING:
-    from proxy.relay.forward import Forward
+    from proxy.relay.attempts import Attempts
     from proxy.relay.worker import Worker
 
 # No server closes a connection for being idle as briefly as this.
@@ -41,11 +41,11 @@ class Pool:
         self._worker = worker
         self._name = name
         self._idle: list[Upstream] = []  # the most recently used last
-        self._connecting: dict[Forward, asyncio.Task[None]] = {}
-        self._waiting: OrderedDict[Forward, float] = OrderedDict()  # with their deadlines
+        self._connecting: dict[Attempts, asyncio.Task[None]] = {}
+        self._waiting: OrderedDict[Attempts, float] = OrderedDict()  # with their deadlines
         self._retired = False
 
-    def lend(self, exchange: Forward, reuse: Reuse) -> None:
+    def lend(self, exchange: Attempts, reuse: Reuse) -> None:
         """Call the exchange's `on_connected` or `on_connect_failed`, now or later."""
         idle = self._idle
         if idle and (reuse is ALWAYS or (reuse is not Reuse.NEVER and _is_surely_open(idle[-1]))):
@@ -53,7 +53,7 @@ class Pool:
         else:
             self._connect(exchange)
 
-    def _connect(self, exchange: Forward) -> None:
+    def _connect(self, exchange: Attempts) -> None:
         config = self._worker.config
         if self._idle and not self._has_room():
             self._idle[0].abort()
@@ -64,7 +64,7 @@ class Pool:
         else:
             exchange.on_connect_failed(answers.NODE_BUSY)
 
-    def withdraw(self, exchange: Forward) -> None:
+    def withdraw(self, exchange: Attempts) -> None:
         """The exchange no longer wants a connection."""
         self._waiting.pop(exchange, None)
         if task := self._connecting.pop(exchange, None):
@@ -114,7 +114,7 @@ class Pool:
         if self._waiting and self._has_room():
             self._connect(self._waiting.popitem(last=False)[0])
 
-    async def _dial(self, exchange: Forward) -> None:
+    async def _dial(self, exchange: Attempts) -> None:
         worker = self._worker
         assert self.endpoint is not None  # A node without one is never usable.
         try:

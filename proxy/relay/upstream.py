@@ -16,13 +16,14 @@ from proxy.link.connection import Connection, Turn
 from proxy.relay import splice
 
 if TYPE_CHECKING:
+    from proxy.relay.attempts import Attempts
     from proxy.relay.forward import Forward
     from proxy.relay.pool import Pool
 
 
 class Upstream(Connection):
     __slots__ = (
-        *("pool", "exchange", "idle_since", "blocked"),
+        *("pool", "exchange", "standby", "idle_since", "blocked"),
         *("_buffer", "_body", "_reusable", "_paused"),
     )
 
@@ -30,6 +31,7 @@ class Upstream(Connection):
         Connection.__init__(self, turn)
         self.pool = pool
         self.exchange: Forward | None = None
+        self.standby: Attempts | None = None  # It tries another node, until this one speaks.
         self.idle_since = 0.0  # when it last went back to the pool, if ever
         self.blocked = False  # the node is not keeping up with what we write
         self._buffer = b""  # part of a head
@@ -40,7 +42,10 @@ class Upstream(Connection):
     def data_received(self, data: bytes) -> None:
         exchange = self.exchange
         if exchange is None:
-            return self.abort()  # RFC 9112 §6.3: what follows a response reaches nobody
+            if self.standby is None:
+                return self.abort()  # RFC 9112 §6.3: what follows a response reaches nobody
+            self.standby.return_to_first()
+            return self.data_received(data)
         try:
             if self._body is None:
                 self._read_head(exchange, data)
@@ -121,9 +126,20 @@ class Upstream(Connection):
             self.abort()
 
     def abort(self) -> None:
-        self.exchange = None
+        self.exchange = self.standby = None
         self.transport.abort()
         self.pool.forget(self)
+
+    def hang_up(self) -> bool:
+        """Close our side only, if that can be done. The node's next word closes the rest."""
+        self.flush()
+        if self.transport.is_closing() or not self.transport.can_write_eof():
+            return False
+        self.exchange = self.standby = None
+        self.pool.forget(self)
+        self.transport.write_eof()
+        self.resume()
+        return True
 
     def pause(self) -> None:
         self._paused = True

@@ -23,6 +23,7 @@ from proxy.link.messages import (
 )
 from proxy.relay.access_log import format_line
 from proxy.relay.exchange import Exchange
+from proxy.relay.fetches import Fetches
 from proxy.relay.keys import compile_keys
 from proxy.relay.node import Node, Tally
 from proxy.relay.pool import Pool
@@ -55,6 +56,7 @@ class Worker:
         self.nodes: dict[str, Node] = {}
         self.router: Router  # from the first snapshot on
         self.sampler = Sampler()
+        self.fetches = Fetches(2 * config.read_timeout if config.repeats_purges else 0)
         self.key_of = compile_keys(config, self._count_fallback)
         self.access_log: list[str] | None = [] if config.access_log else None
         self.idle_timeout = config.client_idle_timeout
@@ -124,6 +126,7 @@ class Worker:
         self.date = date_field()
         self._suspected.clear()
         self._room = self._max_held
+        self.fetches.begin_sweep(now)
         for client in list(self.clients):
             client.check_deadlines(now)
         for node in self.nodes.values():
@@ -167,7 +170,9 @@ class Worker:
                 counted[name], node.counters = node.counters, NodeCounters()
         inflight = {name: node.inflight for name, node in self.nodes.items() if node.inflight}
         own, self.counters = self.counters, ProxyCounters()
-        return Report(counted, inflight, own, self.sampler.hand_over(), *self.gate.hand_over())
+        times = self.fetches.swept_at, self.fetches.oldest
+        samples = self.sampler.hand_over()
+        return Report(counted, inflight, own, samples, *self.gate.hand_over(), *times)
 
     def log_exchange(self, exchange: Exchange, now: float, error: str) -> None:
         if self.access_log is not None:

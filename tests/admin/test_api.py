@@ -7,6 +7,7 @@ from config.loading import validate_settings
 from proxy.admin.guard import admin_token
 from ring import Ring
 from tests.support.proxy import Proxy
+from tests.support.stores import Redis
 
 KEYS = [f"/page/{n}" for n in range(400)]
 
@@ -33,6 +34,7 @@ def test_nodes_are_listed_with_their_state_and_exact_share(proxy, addresses):
         "state": "active",
         "healthy": True,
         "reason": None,
+        "warning": None,
         "share": Ring(["a", "b", "c"]).shares()["a"],
     }
     assert response.json()["nodes"][0] == proxy.call("GET", "/nodes/a") == expected
@@ -227,3 +229,18 @@ def test_memory_and_descriptors_are_flat_over_500_changes(proxy, addresses):
     for (rss, fds), (later_rss, later_fds) in zip(churn(25), churn(250), strict=True):
         assert later_rss - rss < 8 << 20  # 250 leaked rings would be 100 MiB
         assert later_fds - fds < 12
+
+
+def test_nodes_may_be_a_bare_list_or_short_strings(run, addresses):
+    proxy = run(Proxy())
+    short = [f"a={addresses[0]}", f"b={addresses[1]}"]
+    for body in (short, {"nodes": short}, {"nodes": ",".join(short)}):
+        assert [n["name"] for n in proxy.call("PUT", "/nodes?dry_run=1", body)["nodes"]] == [*"ab"]
+    assert proxy.admin("PUT", "/nodes", {"nodes": ""}).status_code == 422
+
+
+def test_a_stores_url_is_stored_as_a_plain_address(run):
+    proxy = run(Proxy(backend="redis", store={"key_prefix": ""}))
+    address = run(Redis()).address
+    (node,) = proxy.call("POST", "/nodes", {"address": f"redis://{address}/0"})["nodes"]
+    assert (node["name"], node["address"]) == (address, address)

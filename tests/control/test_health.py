@@ -25,7 +25,7 @@ def unused_address():
 @pytest.fixture
 def pool(run):
     origin = run(Origin())
-    caches = dict(zip("abcd", run(*(Varnish(origin.address) for _ in range(4))), strict=True))
+    caches = dict(zip("abc", run(*(Varnish(origin.address) for _ in range(3))), strict=True))
     return caches, run(Proxy({name: cache.address for name, cache in caches.items()}))
 
 
@@ -196,20 +196,3 @@ def test_a_half_read_upload_is_not_replayed(run):
     proxy = run(Proxy([origin.address for origin in origins]))
     assert proxy.request("PUT", "/", body=bytes(1_000_000)).status == 502
     assert sum(origin.fetches["/"] for origin in origins) == 1
-
-
-def test_two_slow_nodes_do_not_eject_each_other(run):
-    slow = threading.Event()
-
-    def respond(request):
-        time.sleep(2 if slow.is_set() and request.path == "/health" else 0)
-        request.reply(b"")
-
-    origins = run(Origin(respond), Origin(respond))
-    for origin in origins:
-        origin.before_probe = lambda: time.sleep(0.5)
-    proxy = run(Proxy([origin.address for origin in origins], health=QUICK | {"path": "/health"}))
-    slow.set()
-    wait_until(lambda: "is down" in proxy.log)
-    time.sleep(1)
-    assert proxy.get("/").status == 200

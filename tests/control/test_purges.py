@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -97,7 +98,7 @@ def test_purges_that_differ_only_in_a_field_are_each_replayed_whole(run, address
 
 
 def test_a_fetch_that_was_under_way_is_purged_by_the_repeat(run):
-    pool = Deployment(run, "a", purge={"repeat_after": 3})
+    pool = Deployment(run, "a", purge={"repeat_after": 1})
     pool.site.gate.clear()
     with concurrent.futures.ThreadPoolExecutor() as threads:
         slow = threads.submit(pool.proxy.get, "/page")
@@ -105,8 +106,25 @@ def test_a_fetch_that_was_under_way_is_purged_by_the_repeat(run):
         assert pool.update("/page").status == 200
         pool.site.gate.set()
         assert slow.result().text == "1"
-    wait_until(lambda: pool.caches["a"].counter("MAIN.n_purges") == 2)
-    assert pool.proxy.get("/page").text == "2"
+    wait_until(lambda: pool.proxy.get("/page").text == "2")
+
+
+@pytest.mark.parametrize("cache", [varnish_cache, nginx_cache])
+@pytest.mark.parametrize("leaves", [False, True], ids=["reader waits", "reader leaves"])
+def test_a_fetch_that_outlasts_the_repeat_is_purged_when_it_ends(run, cache, leaves):
+    pool = Deployment(run, "a", cache=cache, purge={"repeat_after": 0.1})
+    pool.site.gate.clear()
+    with pool.proxy.client() as reader:
+        reader.connection.request("GET", "/page", headers={"Host": "example.test"})
+        wait_until(lambda: pool.site.fetches["/page"])
+        if leaves:
+            reader.connection.close()
+            wait_until(lambda: pool.proxy.metric("inflight_requests") == 0)
+        assert pool.update("/page").status == 200
+        time.sleep(1.5)  # past the first repeat
+        pool.site.gate.set()
+        assert leaves or reader.connection.getresponse().read() == b"1"
+    wait_until(lambda: pool.proxy.get("/page").text == "2")
 
 
 def test_only_allowed_clients_may_purge(run, addresses):

@@ -1,6 +1,7 @@
 """A purge that one instance has acknowledged holds through the other."""
 
 import concurrent.futures
+import re
 import shutil
 
 import pytest
@@ -306,3 +307,20 @@ def test_a_purge_that_no_cache_answered_does_not_pass_for_an_overflow_of_the_jou
     assert shop.first.call("GET", "/nodes/a/invalidations")["complete"] is True
     shop.second.wait_serving("a")
     assert shop.read(shop.second) == {("a", "2"), ("b", "2")}
+
+
+def test_the_last_repeat_waits_for_a_read_through_the_other_instance(run):
+    site = run(Site())
+    etcd, cache = run(Etcd(), varnish_cache(site.address, "127.0.0.1:1"))
+    purge = {"allow": "localhost", "timeout": 10, "repeat_after": 0.1}
+    first, second = (run(Proxy([cache.address], state=on(etcd), purge=purge)) for _ in "12")
+    site.gate.clear()
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        slow = threads.submit(second.get, "/page")
+        wait_until(lambda: re.search(rb'since":\d', b"".join(etcd.under("/ringproxy/i").values())))
+        site.versions["/page"] += 1
+        assert first.request("PURGE", "/page").status == 200
+        wait_until(lambda: cache.counter("MAIN.n_purges") == 2)
+        site.gate.set()
+        assert slow.result().text == "1"
+    wait_until(lambda: second.get("/page").text == "2")

@@ -127,6 +127,67 @@ async def test_a_silent_node_is_reported_and_once_found_frozen_its_gets_go_elsew
     assert (stand_in.node, getter.take(), poster.take()) == (rig.order[1], OK, OK)
 
 
+async def with_a_second_attempt(rig):
+    """A GET whose node has been found frozen, and then the next too."""
+    client = await rig.ask(GET)
+    for frozen in (1, 2):
+        rig.publish(**dict.fromkeys(rig.order[:frozen], Standing.FROZEN))
+        await rig.after(4 * frozen)
+    first, second = rig.upstreams
+    assert (first.ended, second.ended, second.node) == (False, False, rig.order[1])
+    return client, first, second
+
+
+def is_at_rest(rig):
+    return all(node.inflight == 0 == node.total.inflight for node in rig.worker.nodes.values())
+
+
+@pytest.mark.parametrize("winner", [0, 1])
+async def test_the_first_attempt_stays_open_while_one_other_is_tried(rig, winner):
+    client, *attempts = await with_a_second_attempt(rig)
+    await attempts[winner].send(OK, step=7)
+    assert (client.take(), attempts[1 - winner].closed, is_at_rest(rig)) == (OK, True, True)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+async def test_either_attempt_may_fail_while_the_other_is_open(rig, failing):
+    rig.refusing = set(rig.order[2:])
+    client, *attempts = await with_a_second_attempt(rig)
+    await attempts[failing].drop()
+    await attempts[1 - failing].send(OK)
+    assert (client.take(), is_at_rest(rig)) == (OK, True)
+
+
+@pytest.mark.parametrize("end", ["timeout", "client"])
+async def test_both_attempts_end_with_the_exchange(rig, end):
+    client, first, second = await with_a_second_attempt(rig)
+    await (rig.after(61) if end == "timeout" else client.drop())
+    assert (first.closed, second.closed, is_at_rest(rig)) == (True, True, True)
+    assert end == "client" or error_of(client) == (504, "connection_read_timeout")
+
+
+async def test_a_request_that_has_nowhere_else_to_go_is_not_killed():
+    async with Rig("ab", upstream={"failover": False}) as rig:
+        client = await rig.ask(GET)
+        rig.publish(a=Standing.FROZEN, b=Standing.FROZEN)
+        await rig.after(30)
+        await rig.upstreams[0].send(OK)
+        assert client.take() == OK
+
+
+async def test_a_half_closed_client_gets_a_quiet_stream_whole_or_visibly_cut(rig):
+    head = http("HTTP/1.1 200 OK|Date: d|Transfer-Encoding: chunked||")
+    clients = [await rig.ask(GET), await rig.ask(GET)]
+    for client, node in zip(clients, rig.upstreams, strict=True):
+        await node.send(head)
+        await client.shut()
+    await rig.after(5)
+    await rig.after(10)
+    await rig.upstreams[0].send(http("2|ok|0||"))
+    await rig.upstreams[1].drop()
+    assert (clients[0].take(), clients[1].aborted) == (head + http("02|ok|0||"), True)
+
+
 async def test_a_slow_small_response_is_not_held_for_long(rig):
     client = await rig.ask(GET)
     await rig.upstreams[0].send(OK[:-1])

@@ -31,7 +31,8 @@ def test_each_key_is_fetched_once_and_the_metrics_agree_with_the_caches(run):
     counted = [proxy.metric("requests_total", node=f"n{n}", code="200") for n in range(4)]
     assert sum(counted) == proxy.metric("request_duration_seconds_count") == len(keys)
     assert proxy.metric("response_bytes_total") == sum(map(len, keys))
-    wait_until(lambda: [cache.counter("MAIN.client_req") for cache in caches] == counted)
+    probed = [count + 1 for count in counted]  # Each node is made to speak once, when it is new.
+    wait_until(lambda: [cache.counter("MAIN.client_req") for cache in caches] == probed)
 
 
 def test_a_fifth_node_takes_a_fifth_of_the_keys_under_load_and_gives_them_back(run, addresses):

@@ -163,5 +163,6 @@ class Dnsmasq(Server):
         return [
             *(require("dnsmasq", "dnsmasq-base"), "--no-daemon", "--conf-file=/dev/null"),
             *("--no-resolv", "--no-hosts", "--local=/test/", "--bind-interfaces"),
+            "--local-ttl=600",  # as Docker's, and longer than any test
             *("--listen-address=127.0.0.1", f"--port={self.port}", *self.records),
         ]

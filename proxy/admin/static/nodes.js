@@ -46,9 +46,10 @@ export function showNodes(nodes, rates) {
 }
 
 /** Nodes that need attention rank first, or among hundreds nobody would see them. */
-function standing({ state, healthy, reason }) {
+function standing({ state, healthy, reason, warning }) {
   const also = state === "active" ? "" : `, ${state}`;
   if (state === "disabled") return { word: "disabled", tone: "quiet", rank: 2 };
+  if (warning) return { word: `failing${also}`, tone: "bad", rank: 0 };
   if (!healthy) return { word: `down${also}`, tone: "bad", rank: 0 };
   if (reason) return { word: `waiting${also}`, tone: "warn", rank: 1 };
   if (state !== "active") return { word: state, tone: "warn", rank: 3 };
@@ -89,7 +90,7 @@ class Row {
     setText(this.address, node.address + (node.weight === 1 ? "" : ` · weight ${node.weight}`));
     setText(this.health, `●\u00a0${word}`);
     this.health.className = tone;
-    setText(this.reason, node.reason ?? (rates?.errors ? `${rate(rates.errors)} errors/s` : ""));
+    setText(this.reason, node.reason ?? node.warning ?? (rates?.errors ? `${rate(rates.errors)} errors/s` : ""));
     setText(this.share, percent(node.share));
     this.bar.style.setProperty("--value", (rates?.requests ?? 0) / scale);
     this.bar.style.setProperty("--mark", fair / scale);

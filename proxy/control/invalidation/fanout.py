@@ -3,15 +3,16 @@
 import asyncio
 import json
 import logging
-import time
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
 from proxy.control.cluster import Cluster
 from proxy.control.errors import Unavailable
 from proxy.control.invalidation.accounts import Account, Lag, Leaver
 from proxy.control.invalidation.journal import EVERY_NODE, Entry
+from proxy.control.invalidation.repeats import Repeats
 from proxy.control.invalidation.replayer import Replayer
 from proxy.control.invalidation.sharing import Outcome, Sharing
 from proxy.http import answers
@@ -34,6 +35,7 @@ Results = dict[str, int | None]
 class Purge:
     entry: Entry
     shared_for: set[Account] = field(default_factory=set)  # Its replay will be repeated there.
+    sent_at: float = 0.0  # when the nodes had had it
     is_cut_off: bool = False  # A node has missed it, and other instances may not know.
 
 
@@ -44,15 +46,18 @@ class Fanout:
         self._journal = cluster.accounts.journal
         self._shared = cluster.accounts.shared
         self._sharing = Sharing(cluster)
-        self._replayer = Replayer(cluster)
+        self._repeats = Repeats(cluster.settings, cluster.workers, cluster.peers)
+        self._replayer = Replayer(cluster, self._repeats)
         self._settings = cluster.settings.purge
         self._turns = asyncio.Semaphore(WIDTH)
-        self._repeats: asyncio.Queue[tuple[float, Purge]] = asyncio.Queue()
+        self._to_repeat: asyncio.Queue[Purge] = asyncio.Queue()
+        self._to_repeat_last: asyncio.Queue[Purge] = asyncio.Queue()
         self._open = self._open_bytes = 0
 
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the proxy does."""
-        jobs = [self._upkeep(), self._replayer.run(), *(self._repeat() for _ in range(WIDTH))]
+        jobs = [self._upkeep(), self._replayer.run()]
+        jobs += [job() for job in (self._repeat, self._repeat_last) for _ in range(WIDTH)]
         if shared := self._shared:
             jobs += [
                 self._keep_sharing(),
@@ -113,7 +118,8 @@ class Fanout:
             await self._journal.flush()  # Replayed after a crash, it would hold every node out.
         elif self._settings.repeat_after:
             self._count(entry.payload, 1)
-            self._repeats.put_nowait((time.monotonic() + self._settings.repeat_after, purge))
+            purge.sent_at = perf_counter()
+            self._to_repeat.put_nowait(purge)
         else:
             self._journal.settle(entry)
         return answers.NOT_SHARED if purge.is_cut_off else self._answer(results)
@@ -177,17 +183,33 @@ class Fanout:
             ]
 
     async def _repeat(self) -> None:
-        """A cache keeps the result of a fetch that had begun before the purge came."""
         while True:
-            due, purge = await self._repeats.get()
-            await asyncio.sleep(due - time.monotonic())
+            purge = await self._to_repeat.get()
+            is_last = await self._repeats.until_first(purge.sent_at)
             await self._spread(purge)
-            self._journal.settle(purge.entry)
-            self._count(purge.entry.payload, -1)
+            if is_last:
+                self._close(purge)
+            else:
+                self._to_repeat_last.put_nowait(purge)
+
+    async def _repeat_last(self) -> None:
+        def is_crowded() -> bool:  # An early repeat does less harm than refusing new purges.
+            return self._open > MAX_OPEN // 2 or self._open_bytes > MAX_OPEN_BYTES // 2
+
+        while True:
+            purge = await self._to_repeat_last.get()
+            await self._repeats.until_last(purge.sent_at, is_crowded)
+            await self._spread(purge)
+            self._close(purge)
+
+    def _close(self, purge: Purge) -> None:
+        self._journal.settle(purge.entry)
+        self._count(purge.entry.payload, -1)
 
     async def _upkeep(self) -> None:
         while True:
             await asyncio.sleep(UPKEEP_INTERVAL)
+            self._repeats.review()
             await self._journal.flush()
             if not (self._open or self._replayer.is_busy):
                 self._cluster.sender.close_idle()

@@ -2,12 +2,17 @@
 
 import asyncio
 import contextlib
+import logging
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from proxy.control.errors import StartError, Unavailable
 from proxy.control.state.database import Database
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 << 20
 MAX_CURSORS = 200_000
@@ -26,7 +31,7 @@ class Entry:
 class Journal:
     """Entries are numbered from 1. Three marks divide them:
 
-    - up to `floor`, they have been dropped;
+    - up to `floor`, they have been dropped, though a full disk may delay their deletion;
     - up to `settled`, every node has either had them, or has a cursor that says it has not;
     - up to `head`, they are committed.
 
@@ -46,6 +51,7 @@ class Journal:
         self._dirty: set[str] = set()
         self._kept: list[int] = []
         self._written_settled = 0
+        self._is_failing = False
         self._flushes: list[asyncio.Event] = []
         self._writer: asyncio.Task[None] | None = None
 
@@ -130,6 +136,8 @@ class Journal:
         self._writer = None
 
     async def _write(self) -> None:
+        if self._unwritten:
+            await self._database.reserve_room()
         self._forget_oldest_cursors()
         waiting, self._unwritten = self._unwritten, []
         dirty, self._dirty = self._dirty, set()
@@ -144,7 +152,7 @@ class Journal:
         live = (seq for seq in self.cursors.values() if seq is not None and seq >= self.floor)
         least = max(self.floor, min([settled, *live, *self._kept]), head - self._limit)
 
-        def write(db: sqlite3.Connection) -> int:
+        def write(db: sqlite3.Connection, drops: bool = True) -> int:
             db.executemany("INSERT INTO journal VALUES (?, ?, ?, ?)", rows)
             db.executemany("DELETE FROM journal WHERE seq = ?", voided)
             db.executemany("DELETE FROM cursors WHERE identity = ?", forgotten)
@@ -154,22 +162,48 @@ class Journal:
             query = f"SELECT max(seq) FROM journal WHERE seq < ({first_that_fits})"
             (last_too_many,) = db.execute(query, (size - MAX_BYTES,)).fetchone()
             floor: int = min(settled, max(least, last_too_many or 0))
-            db.execute("DELETE FROM journal WHERE seq <= ?", (floor,))
+            if drops:
+                db.execute("DELETE FROM journal WHERE seq <= ?", (floor,))
             db.execute("REPLACE INTO marks VALUES (1, ?, ?, ?, ?)", (floor, settled, head, size))
             return floor
 
         try:
-            self.floor = await self._database.transact(write)
+            try:
+                self.floor = await self._database.transact(write)
+            except Unavailable:
+                await self._make_room()
+                self.floor = await self._database.transact(partial(write, drops=False))
         except Unavailable as error:
+            if not self._is_failing:
+                log.error("the journal cannot be written, so invalidations get 503: %s", error)
+            self._is_failing = True
             self._dirty |= dirty
             for _, _, committed in waiting:
                 committed.set_exception(error)
             return
+        if self._is_failing and rows:
+            log.info("the journal can be written again")
+            self._is_failing = False
         self.head, self._bytes, self._written_settled = head, size, settled
         self._voided.difference_update(seq for (seq,) in voided)
         for (seq, node, payload, _), (_, _, committed) in zip(rows, waiting, strict=True):
             self._open[seq] = None
             committed.set_result(Entry(seq, node, payload))
+
+    async def _make_room(self) -> None:
+        """Delete dropped entries a few at a time, since SQLite needs room to undo a deletion."""
+        oldest = "SELECT seq FROM journal WHERE seq <= ? ORDER BY seq LIMIT ?"
+        step, until = 64, time.monotonic() + 0.2
+
+        def delete(db: sqlite3.Connection) -> int:
+            query = f"DELETE FROM journal WHERE seq IN ({oldest})"
+            return db.execute(query, (self.floor, step)).rowcount
+
+        while step and time.monotonic() < until:
+            try:
+                step = step * 2 if await self._database.transact(delete) else 0
+            except Unavailable:
+                step //= 4
 
     def _forget_oldest_cursors(self) -> None:
         if len(self.cursors) > MAX_CURSORS:

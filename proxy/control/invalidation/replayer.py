@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+from time import perf_counter
 from typing import Any
 
 from proxy.control.cluster import Cluster
 from proxy.control.errors import Unavailable
 from proxy.control.invalidation.accounts import Account, Lag
+from proxy.control.invalidation.repeats import Repeats
 from proxy.control.invalidation.shared import SharedHints
 from proxy.http.answers import HttpError
 from proxy.stores.base import unfit
@@ -23,7 +26,8 @@ OVERFLOW = "it has missed more deletes than the journal keeps"
 
 
 class Replayer:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, repeats: Repeats) -> None:
+        self._schedule = repeats
         self._cluster = cluster
         self._accounts = cluster.accounts
         self._journal = cluster.accounts.journal
@@ -97,7 +101,7 @@ class Replayer:
         account.lag, account.is_silent = Lag.CATCHING_UP, False
         if self._accounts.has_fallen_off(account):
             await self._wipe(account, lambda: True)
-        elif not await self._walk(account, start, until, lambda some: self._send(account, some)):
+        elif not await self._walk(account, start, until, partial(self._send, account)):
             return False
         log.info("node %s has caught up on what it missed", account.node.name)
         self._accounts.set_current(account)
@@ -234,17 +238,16 @@ class Replayer:
 
     async def _repeat_own(self, account: Account, start: int, until: int) -> None:
         with self._journal.keeping(start), contextlib.suppress(Unavailable):
-            await asyncio.sleep(self._purge.repeat_after)
-            start = max(start, self._journal.floor)
-            sent = await self._walk(account, start, until, lambda some: self._send(account, some))
-            if not sent and self._accounts.is_member(account):
-                is_current = account.lag is Lag.CURRENT
-                self._accounts.set_behind(
-                    account, start if is_current else min(start, account.cursor)
-                )
+            async for _ in self._schedule.each(perf_counter()):
+                start = max(start, self._journal.floor)
+                sent = await self._walk(account, start, until, partial(self._send, account))
+                if not sent and self._accounts.is_member(account):
+                    is_current = account.lag is Lag.CURRENT
+                    cursor = start if is_current else min(start, account.cursor)
+                    return self._accounts.set_behind(account, cursor)
 
     async def _repeat_shared(self, account: Account, payloads: list[bytes]) -> None:
-        await asyncio.sleep(self._purge.repeat_after)
-        if not await self._send(account, payloads) and self._shared:
-            with contextlib.suppress(Unavailable):
-                await self._shared.add(account.identities, payloads)
+        async for _ in self._schedule.each(perf_counter()):
+            if not await self._send(account, payloads) and self._shared:
+                with contextlib.suppress(Unavailable):
+                    return await self._shared.add(account.identities, payloads)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 from collections import defaultdict
 from typing import Protocol
 
@@ -27,7 +28,10 @@ class HttpSender:
     def __init__(self, dialer: Dialer, timeout: float) -> None:
         self._dialer = dialer
         self._timeout = timeout
-        self._slots = asyncio.Semaphore(MAX_DELIVERIES)
+        # A purge that found no descriptor would be taken for the node's silence.
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._slots = asyncio.Semaphore(min(MAX_DELIVERIES, files // 4))
+        self._max_idle = min(MAX_IDLE, files // 4)
         self._idle: defaultdict[Endpoint, list[HttpStream]] = defaultdict(list)
         self._idle_count = 0
 
@@ -74,7 +78,7 @@ class HttpSender:
         except BaseException:
             stream.close()
             raise
-        if stream.is_open and self._idle_count < MAX_IDLE:
+        if stream.is_open and self._idle_count < self._max_idle:
             self._idle[endpoint].append(stream)
             self._idle_count += 1
         else:

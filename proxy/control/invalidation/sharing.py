@@ -53,7 +53,7 @@ class Sharing:
 
     async def is_back(self, account: Account) -> bool:
         """Whether a store answers. It can take no delete until it has been checked."""
-        is_alive = partial(self._cluster.health.prober.is_alive, account.node.target, in_words=True)
+        is_alive = partial(self._cluster.health.prober.is_alive, in_words=True)
         return bool(await self._try_again(account, is_alive))
 
     async def _try_again(

@@ -1,6 +1,7 @@
 """The SQLite file. One process holds it, and one thread uses it."""
 
 import asyncio
+import contextlib
 import os
 import sqlite3
 from collections.abc import Callable
@@ -51,6 +52,10 @@ _SCHEMA_2 = """
 """
 _MIGRATIONS = [_SCHEMA_1, _SCHEMA_2]
 SCHEMA_VERSION = len(_MIGRATIONS)
+_RESERVE = """
+    CREATE TABLE IF NOT EXISTS scratch AS SELECT zeroblob(131072) AS bytes;
+    BEGIN; UPDATE scratch SET bytes = randomblob(131072); DROP TABLE scratch; COMMIT;
+"""
 
 
 class Database:
@@ -72,6 +77,7 @@ class Database:
         except (sqlite3.Error, StartError) as error:
             self._db.close()
             raise self._explain(error) from None
+        self._has_room = False
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
     async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -85,6 +91,17 @@ class Database:
             return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
         except sqlite3.Error as error:
             raise Unavailable(f"cannot use {self.path}: {error}") from None
+
+    async def reserve_room(self) -> None:
+        """See that a few rows can still be deleted once the disk is full.
+
+        A transaction copies the pages that it changes to a second file, which keeps its greatest
+        size for as long as we hold the lock.
+        """
+        if not self._has_room:
+            self._has_room = True
+            with contextlib.suppress(Unavailable):
+                await self.transact(lambda db: db.executescript(_RESERVE))
 
     async def save(self, state: State) -> None:
         document = state.dump()
@@ -114,6 +131,8 @@ class Database:
         # In this mode the lock is held until the process ends, however it ends.
         db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK;")
         db.execute("PRAGMA synchronous = FULL")
+        # Where the default is to zero every freed page, deleting needs as much room as it frees.
+        db.execute("PRAGMA secure_delete = FAST")
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if not (application or version or db.execute("SELECT 1 FROM sqlite_master").fetchone()):

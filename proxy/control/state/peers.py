@@ -45,6 +45,7 @@ class Note(BaseModel):
     version: int = 0  # Its purges reach this membership's nodes.
     seen: int | None = None  # It acts on the hints up to this revision of etcd.
     trouble: str | None = None  # why it does not follow etcd
+    slow_since: float | None = None  # when its oldest read began, if that is slow; Unix time
     # For stores:
     epoch: int | None = None  # It uses no older ring, and its older writes have finished.
     written_epoch: int = -1  # When it took up `epoch`, nobody had written under a later one.
