@@ -12,6 +12,13 @@ from config.types import AlsoWritten, MayBeQuoted, Model, NotBoolean, split_at
 
 # The most that a pool may be given. A ring can hold more, so any stored membership still opens.
 MAX_NODES = 1000
+MAX_STORES = 256  # Each has a stamp that lists them all, and is read at each probe.
+
+
+def excess_of(count: int, backend: str) -> str | None:
+    """Say what the limit is, if so many nodes are past it."""
+    most, kind = (MAX_NODES, "nodes") if backend == "http" else (MAX_STORES, "stores")
+    return f"a pool takes at most {most:,} {kind}, not {count:,}" if count > most else None
 
 
 def _check_name(name: str) -> str:
@@ -90,9 +97,10 @@ def _short_form(value: Any) -> Any:
     return parse_node(value) if isinstance(value, str) else value
 
 
-def _not_too_many(nodes: Any) -> Any:
-    if isinstance(nodes, list) and len(nodes) > MAX_NODES:
-        raise ValueError(f"a pool takes at most {MAX_NODES:,} nodes, not {len(nodes):,}")
+def _not_too_many(nodes: Any, info: ValidationInfo) -> Any:
+    backend = (info.context or {}).get("backend", "http")
+    if isinstance(nodes, list) and (excess := excess_of(len(nodes), backend)):
+        raise ValueError(excess)
     return nodes
 
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from config.node import MAX_NODES, NodeSpec
+from config.node import NodeSpec, excess_of
 from proxy.control.cluster import Cluster
 from proxy.control.errors import Busy, Invalid, Refusal, StaleVersion, StartError, Unavailable
 from proxy.control.layout import Layout
@@ -152,8 +152,9 @@ class Changes:
         self, state: State, new: Membership, ramp_seconds: float | None = None, force: bool = False
     ) -> Membership:
         old, cluster = state.membership, self.cluster
-        if len(new.weights) > max(MAX_NODES, len(old.weights)):
-            raise Invalid(f"a pool takes at most {MAX_NODES:,} nodes", "nodes")
+        excess = excess_of(len(new.weights), cluster.settings.backend)
+        if excess and len(new.weights) > len(old.weights):
+            raise Invalid(excess, "nodes")
         if cluster.stores is None:
             return plan(old, new, cluster.settings, ramp_seconds, time.time())
         if ramp_seconds:

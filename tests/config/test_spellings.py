@@ -78,6 +78,7 @@ def test_a_doubled_dollar_sign_gives_the_text_itself(load):
         ("nodes: a=h:1;b=h:2", "several nodes have run together"),
         ("backend: redis\nnodes:\n- a=h:1\n  b=k", "several nodes have run together"),
         ("nodes:\n- h:1\n  h:2", "is not an address"),
+        ("backend: redis\nnodes: " + "h," * 257, "at most 256 stores, not 257"),
         ("nodes: [h]", "write host:port"),
         ("nodes: ','", "is not an address"),
         ("nodes: ['redis://h']", "needs `backend: redis`, but the backend is http"),

@@ -1,5 +1,6 @@
 """Input past a limit is refused quickly, and at a limit the proxy works."""
 
+import asyncio
 import contextlib
 import json
 import resource
@@ -8,9 +9,18 @@ import subprocess
 
 import pytest
 
-from config.node import MAX_NODES
+from config.node import MAX_NODES, NodeSpec
+from proxy.control.membership import Membership
+from proxy.control.state.database import Database
+from proxy.control.state.document import State
 from tests.support.origin import Origin
-from tests.support.processes import MissingProgram, require, ringproxy_command, wait_until
+from tests.support.processes import (
+    MissingProgram,
+    free_port,
+    require,
+    ringproxy_command,
+    wait_until,
+)
 from tests.support.proxy import Proxy
 from tests.support.servers import Etcd, Nginx, on
 
@@ -126,3 +136,15 @@ def test_purges_work_again_once_the_node_whose_hints_filled_the_disk_is_back(run
     wait_until(lambda: purge() == 200)
     assert away.fetches["/p"] == queued + 1
     assert {purge() for _ in range(queued)} == {200}
+
+
+def test_a_stored_pool_past_the_limit_opens_and_can_shrink_but_not_grow(run, tmp_path):
+    port = free_port()
+    specs = [NodeSpec(address=f"127.0.{1 + n // 250}.{1 + n % 250}:{port}") for n in range(1002)]
+    with contextlib.closing(Database(tmp_path / "s.db")) as database:
+        stored = State(membership=Membership(version=1).replace(specs), configured=specs)
+        asyncio.run(database.save(stored))
+    settings = {"state": {"path": str(tmp_path / "s.db")}, "ring": {"vnodes": 4}}
+    proxy = run(Proxy(None, health={"interval": 60}, **settings))
+    assert len(proxy.remove(specs[0].name)["nodes"]) == 1001
+    assert proxy.admin("POST", "/nodes", {"address": specs[0].address}).status_code == 422
