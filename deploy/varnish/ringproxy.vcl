@@ -19,7 +19,15 @@ sub vcl_recv {
     }
     if (req.http.Ring-Purge == req.method) {
         set req.hash_ignore_busy = true;
-        if (req.http.Ring-Url) {
+        if (!req.http.Ring-Url) {
+            call ringproxy_read_limits;
+        } elsif (req.method == "GET" && req.http.Ring-Url ~ "^/purge/") {
+            # It goes through your rules again, as the PURGE that it stands for.
+            set req.url = regsub(req.http.Ring-Url, "^/purge", "");
+            set req.method = "PURGE";
+            set req.http.Ring-Purge = "PURGE";
+            unset req.http.Ring-Url;
+        } else {
             call ringproxy_purge;
         }
     }
@@ -34,7 +42,7 @@ sub vcl_recv {
 # unanswered. It is restarted, with the URL and Host that they gave it, for `ringproxy_purge`.
 
 sub ringproxy_catch_purge {
-    if (req.http.Ring-Purge == req.method) {
+    if (req.http.Ring-Purge == req.method || (req.http.Ring-Purge && req.method == "RINGTEST")) {
         return (synth(799));
     }
 }
@@ -56,12 +64,41 @@ sub vcl_deliver {
 }
 
 sub vcl_synth {
-    # By custom, statuses from 700 stand for redirects.
-    if (req.http.Ring-Purge == req.method &&
-        (resp.status >= 700 || (resp.status >= 300 && resp.status < 400))) {
+    if (req.http.Ring-Purge == req.method) {
         set req.http.Ring-Url = req.url;
         set req.http.Ring-Host = req.http.Host;
-        return (restart);
+        # By custom, statuses from 700 stand for redirects.
+        if (resp.status >= 700 || (resp.status >= 300 && resp.status < 400)) {
+            return (restart);
+        }
+        # These may be from a login or a list of methods, which would refuse a made-up method alike.
+        if (resp.status == 401 || resp.status == 405 || resp.status == 501) {
+            set req.http.Ring-Refusal = resp.status + " " + resp.reason;
+            set req.method = "RINGTEST";
+            return (restart);
+        }
+    } elsif (req.http.Ring-Purge && req.method == "RINGTEST") {
+        set req.method = req.http.Ring-Purge;
+        if (req.http.Ring-Refusal == resp.status + " " + resp.reason) {
+            return (restart);
+        }
+        set resp.status = std.integer(regsub(req.http.Ring-Refusal, " .*", ""), 405);
+    }
+}
+
+# FOSHttpCache limits each ban by three patterns. Sites' rules often set fields of the same names,
+# so these are read first.
+sub ringproxy_read_limits {
+    unset req.http.Ring-Limits;
+    if (req.http.Ring-Selectors ~ "(^| )x-(url|host|content-type)( |$)") {
+        if ("" + req.http.X-Host + req.http.X-Url + req.http.X-Content-Type ~ "\s") {
+            return (synth(400, "Write a space as \x20"));
+        }
+        set req.http.Ring-Limits = "obj.http.Ring-Host ~ (?i)" + req.http.X-Host +
+            " && obj.http.Ring-Url ~ (?:" + req.http.X-Url + ") &&";
+        if (req.http.X-Content-Type && req.http.X-Content-Type != ".*") {
+            set req.http.Ring-Limits += " obj.http.Content-Type ~ " + req.http.X-Content-Type + " &&";
+        }
     }
 }
 
@@ -72,9 +109,7 @@ sub ringproxy_purge {
     }
     set req.url = req.http.Ring-Url;
     set req.http.Host = req.http.Ring-Host;
-    if (req.method == "GET" && req.url ~ "^/purge/") {
-        set req.url = regsub(req.url, "^/purge", "");
-    } elsif (req.method !~ "^(PURGE|BAN|PURGEKEYS|URIBAN|SOFTPURGE|REFRESH)$") {
+    if (req.method !~ "^(PURGE|BAN|PURGEKEYS|URIBAN|SOFTPURGE|REFRESH)$") {
         return (synth(501, "No rule for this purge"));
     }
 
@@ -102,19 +137,7 @@ sub ringproxy_purge {
 
 # These senders give the cache's own name as Host, or none.
 sub ringproxy_purge_any_site {
-    # FOSHttpCache narrows each ban by three patterns, which are .* unless it means them.
-    set req.http.Ring-Scope = "";
-    if (req.http.X-Url ||
-        (req.method == "BAN" && req.url == "/" && (req.http.X-Host || req.http.X-Content-Type))) {
-        if ("" + req.http.X-Host + req.http.X-Url + req.http.X-Content-Type ~ "\s") {
-            return (synth(400, "Write a space as \x20"));
-        }
-        set req.http.Ring-Scope = "obj.http.Ring-Host ~ (?i)" + req.http.X-Host +
-            " && obj.http.Ring-Url ~ (?:" + req.http.X-Url + ") &&";
-        if (req.http.X-Content-Type && req.http.X-Content-Type != ".*") {
-            set req.http.Ring-Scope += " obj.http.Content-Type ~ " + req.http.X-Content-Type + " &&";
-        }
-    }
+    set req.http.Ring-Scope = "" + req.http.Ring-Limits;
 
     # Magento.
     if (req.http.X-Magento-Tags-Pattern) {
@@ -158,7 +181,7 @@ sub ringproxy_purge_any_site {
         call ringproxy_ban_tags;
     }
 
-    if (req.http.Ring-Scope != "" && !req.http.Ring-Banned) {
+    if (req.http.Ring-Limits && !req.http.Ring-Banned) {
         set req.http.Ring-Field = "Ring-Url";
         set req.http.Ring-Match = "^";
         call ringproxy_ban_pattern;
@@ -196,7 +219,7 @@ sub ringproxy_purge_target {
     set req.http.Ring-Field = "Ring-Url";
     if (req.method == "BAN" || req.url ~ "\*$") {
         set req.http.Ring-Match =
-            "^" + regsuball(regsuball(req.url, "\W", "\\\0"), "(\\\.)?\\\*", ".*");
+            "^" + regsuball(regsuball(req.url, "\W", "\\\0"), "(\\\.)?\\\*", "(*COMMIT).*?");
     } elsif (req.http.Ring-Any-Host) {
         set req.http.Ring-Match = "^" + regsuball(req.url, "\W", "\\\0") + "$";
     } else {
@@ -209,7 +232,7 @@ sub ringproxy_purge_target {
 # Each of these drops the pages within Ring-Scope whose field Ring-Field fits Ring-Match.
 
 sub ringproxy_ban_tags_or_pattern {
-    if (req.http.Ring-Match ~ "^[(^\\]|\\[bs](\W|$)|\$(\)|$)|[.\]][*+]") {
+    if (req.http.Ring-Match ~ "^[(^\\]\S*$|\\[bs](\W|$)|\$(\)|$)|[.\]][*+]") {
         call ringproxy_ban_pattern;
     } else {
         call ringproxy_ban_tags;
@@ -232,8 +255,13 @@ sub ringproxy_ban_pattern {
         return (synth(400, "The purge's pattern is empty"));
     }
     # A space would end the pattern, and begin another part of the ban.
-    if (!std.ban(req.http.Ring-Scope + " obj.http." + req.http.Ring-Field + " ~ " +
-        regsuball(req.http.Ring-Match, "\\?\s", "\\x20"))) {
+    set req.http.Ring-Ban = req.http.Ring-Scope + " obj.http." + req.http.Ring-Field + " ~ " +
+        regsuball(req.http.Ring-Match, "\\?\s", "\\x20");
+    # Varnish 7.1 crashes when a ban's pattern backtracks too much, as (a+)+ and .*a.*b.*c do.
+    if (req.http.Ring-Ban ~ "[*+][^()\s]*+\)++[*+{]|((?<!\\)\.[*+][^?|\s)][^|\s]*?){3}") {
+        return (synth(400, "The purge's pattern has too many repetitions"));
+    }
+    if (!std.ban(req.http.Ring-Ban)) {
         return (synth(400, std.ban_error()));
     }
     set req.http.Ring-Banned = "1";
@@ -243,6 +271,10 @@ sub ringproxy_ban_pattern {
 
 sub vcl_backend_fetch {
     unset bereq.http.Ring-Fill;
+    if (bereq.retries == 0) {  # as readers know the page, whatever your rules tell the origin
+        set bereq.http.Ring-Url = bereq.url;
+        set bereq.http.Ring-Host = bereq.http.Host;
+    }
     if (bereq.http.Ring-Handoff && bereq.retries == 0 && !bereq.uncacheable && !bereq.is_bgfetch) {
         set bereq.backend = handoff;
         return (fetch);
@@ -268,8 +300,8 @@ sub vcl_backend_response {
         }
     }
     # With these in the object, Varnish can apply bans in the background.
-    set beresp.http.Ring-Url = bereq.url;
-    set beresp.http.Ring-Host = bereq.http.Host;
+    set beresp.http.Ring-Url = bereq.http.Ring-Url;
+    set beresp.http.Ring-Host = bereq.http.Ring-Host;
     # A ban sees only the first line of a field.
     std.collect(beresp.http.X-Magento-Tags, ",");
     std.collect(beresp.http.Cache-Tags, ",");

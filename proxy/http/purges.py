@@ -10,15 +10,24 @@ from proxy.http.request import Request
 # A cache's rules cannot list a request's fields, so they cannot notice one that they do not know.
 # The proxy names those that seem to say what is to be dropped: the purge's selectors.
 _SELECTOR = re.compile(
-    rb"tags?(-|$)|pattern|regex|wildcard|invalidat|xkey|(surrogate|cache)-?key|(^|-)keys$"
+    rb"tag(?!e|ing|ram)|pattern|regex|wildcard|invalidat|xkey|(surrogate|cache)-?key|(^|-)keys$"
     rb"|(^|-)ban(-|$)|purge-(method|url|path|prefix)|^x-url$"
 )
 # A purge of `/` is how most senders say that the target is beside the point, so less will do.
-_SELECTOR_AT_ROOT = re.compile(rb"key$|purge|(url|uri|path|group)s?$|prefix|^x-pool$")
+_SELECTOR_AT_ROOT = re.compile(
+    rb"key$|purge|(url|uri|path|group)s?$|prefix|cache|match|channel|^x-(pool|content-type)$"
+    rb"|(location|content|object|page|post|node|product)-ids?$"
+)
 _PATTERN = re.compile(rb"^\(*\^|\.[*+]")
-_NO_SELECTOR = re.compile(
-    rb"token|secret|auth|password|signature|(api|access|control|idempotency)-?key"
-    rb"|^x-(forwarded|original|envoy|datadog)-|^(etag|cookie|user-agent|referer)$"
+# HTTP's own fields, those that proxies and tracers add, and credentials.
+_ORDINARY = re.compile(
+    rb"host|user-agent|referer|origin|from|date|cookie|etag|pragma|cache-control|priority|via"
+    rb"|connection|keep-alive|te|expect|transfer-encoding|forwarded|cdn-loop|baggage|b3|newrelic"
+    rb"|(accept|if|sec|cf|cloudfront)(-.*)?|content-(length|type|encoding)|trace(parent|state)"
+    rb"|x-(forwarded|envoy|datadog|b3|amzn?|newrelic)-.*|x-original-(ur[il]|host|forwarded-for)"
+    rb"|.*((request|correlation|trace)-?(id|start|context)|-trace|(real|client)-ip)"
+    rb"|.*(token|secret|auth|authorization|password|signature)"
+    rb"|.*(api|access|auth|control|idempotency|secret)-?key"
 )
 # WordPress's plugins send this with each purge of a single URL.
 _ONE_URL = re.compile(rb"(?i)\r\nx-purge-method:[ \t]*(?:default|exact)[ \t]*(?=\r|$)")
@@ -37,17 +46,27 @@ def is_under(target: bytes, prefixes: tuple[bytes, ...]) -> bool:
     return (tidy + b"/").startswith(tuple(map(unquote_to_bytes, prefixes)))
 
 
-def selectors(request: Request, has_body: bool) -> list[bytes]:
+def selectors(request: Request, at_root: bool, has_body: bool) -> list[bytes]:
     """The names, in lower case and in order, of the fields that seem to select pages."""
     fields, is_one_url = _ONE_URL.subn(b"", request.fields)
-    at_root = request.target == b"/" and not is_one_url
-    found = [b"body"] if at_root and has_body else []
+    vague = at_root and not is_one_url
+    found = [b"body"] if vague and has_body else []
+    unusual = []
     for line in fields.lower().split(b"\r\n")[1:]:
         name, _, value = line.partition(b":")
         plain = name.replace(b"_", b"-")
-        hinted = at_root and (_SELECTOR_AT_ROOT.search(plain) or _PATTERN.search(value.strip()))
-        if (hinted or _SELECTOR.search(plain)) and not _NO_SELECTOR.search(plain):
+        if _ORDINARY.fullmatch(plain):
+            continue
+        unusual.append(name)
+        if (
+            _SELECTOR.search(plain)
+            or (vague and _SELECTOR_AT_ROOT.search(plain))
+            or (at_root and _PATTERN.search(value.strip()))
+        ):
             found.append(name)
+    # With no selector this would drop a whole site, so any doubt is enough.
+    if vague and request.method == b"BAN" and not found:
+        return sorted(unusual)
     return sorted(found)
 
 

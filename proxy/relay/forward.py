@@ -27,7 +27,7 @@ QUIET = 0.8
 class Forward(Attempts):
     __slots__ = (
         *("_head", "_held", "_unsent", "_holding", "_in_chunks"),
-        *("_interim", "_result", "_padded"),
+        *("_interim", "_was_stored", "_padded"),
     )
 
     def __init__(self, downstream: Downstream, request: Request) -> None:
@@ -37,7 +37,7 @@ class Forward(Attempts):
         self._holding = False  # the response is small, and waits to be whole
         self._in_chunks = False  # how the response goes to the client
         self._interim = False  # a 1xx response has come
-        self._result = ""  # whether the cache had it
+        self._was_stored = False  # the cache had all of it, so it is fetching nothing
         self._padded = False  # the client has had a zero, which the next chunk's size continues
 
     # The request, on its way to a node.
@@ -119,7 +119,8 @@ class Forward(Attempts):
         if self._first is not None:
             self._drop_first()
         if rules.hit_test is not None:
-            self._result = result = cache_result(head, rules.hit_test)
+            result = cache_result(head, rules.hit_test)
+            self._was_stored = length >= 0 and result == "hit"  # ESI's parts may yet be fetched.
             node.counters.cache_results[result] += 1
         if length < 0:
             if client.is_http10:
@@ -233,7 +234,7 @@ class Forward(Attempts):
         """A response that goes on for longer than the read timeout is taken for a stream."""
         worker = self.downstream.worker
         is_stream = self.status and now - self.started > worker.config.read_timeout
-        if self.request.method in READS and self._result != "hit" and not is_stream:
+        if self.request.method in READS and not (self._was_stored or is_stream):
             worker.fetches.note(self.started)
 
     def check_deadlines(self, now: float) -> None:

@@ -35,7 +35,8 @@ class Purge(WholeBodyExchange):
         request, worker = self.request, self.downstream.worker
         head = without(self.downstream.peer.upstream_head(request), _EXPECT)
         fields = head[head.index(b"\r\n") :] + b"\r\nRing-Purge: " + request.method
-        if names := selectors(request, bool(body)):
+        at_root = request.target in (b"/", *worker.config.purge_paths)
+        if names := selectors(request, at_root, bool(body)):
             fields += b"\r\nRing-Selectors: " + b" ".join(names)
         if not (request.host or worker.config.forwarding.host):
             fields += b"\r\nRing-Any-Host: 1"

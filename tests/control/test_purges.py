@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import json
 import re
 import subprocess
@@ -125,6 +126,30 @@ def test_a_fetch_that_outlasts_the_repeat_is_purged_when_it_ends(run, cache, lea
         pool.site.gate.set()
         assert leaves or reader.connection.getresponse().read() == b"1"
     wait_until(lambda: pool.proxy.get("/page").text == "2")
+
+
+def test_a_part_that_is_being_fetched_for_a_stored_page_is_purged_when_it_ends(run):
+    def respond(request):
+        if request.path == "/page":
+            return request.reply(b'<p><esi:include src="/part"/>')
+        respond_with_version(request)
+
+    rules = "sub vcl_backend_response { set beresp.do_esi = true; }"
+    cache = functools.partial(varnish_cache, rules=rules)
+    pool = Deployment(run, "a", cache=cache, purge={"repeat_after": 0.1})
+    respond_with_version, pool.site.respond = pool.site.respond, respond
+    assert pool.proxy.get("/page").text == "<p>1"
+    with Client(pool.caches["a"].port) as direct:
+        assert direct.request("PURGE", "/part").status == 200
+    pool.site.gate.clear()
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        slow = threads.submit(pool.proxy.get, "/page")
+        wait_until(lambda: pool.site.fetches["/part"] == 2)
+        assert pool.update("/part").status == 200
+        time.sleep(1.5)  # past the first repeat
+        pool.site.gate.set()
+        assert slow.result().text == "<p>1"
+    wait_until(lambda: pool.proxy.get("/page").text == "<p>2")
 
 
 def test_only_allowed_clients_may_purge(run, addresses):

@@ -21,6 +21,7 @@ def tagged(number):
         "X-Magento-Tags": f"store,cat_p_{number}",
         **dict.fromkeys(["Cache-Tags", "Purge-Cache-Tags", "X-Drupal-Cache-Tags"], drupal),
         "X-Cache-Tags": f"site,p-{number}",
+        "Surrogate-Key": f"all k{number}",
         "xkey": "all",
         "XKEY": f"k{number} k*{number}",  # a second line
     }
@@ -73,6 +74,12 @@ ONE_URL = [
 UNKNOWN = [
     ("PURGE /|Surrogate-Key: k1", REFUSED),
     ("PURGE /|X-Shop-Tags: k1", REFUSED),
+    ("PURGE /|X-Author-Tags: k1", REFUSED),
+    ("PURGE /1|X-TagList: k1", REFUSED),
+    ("PURGE /|X-Location-Id: 1", REFUSED),
+    ("PURGE /|X-Purge-Method: exact|X-Drop: ^/blog", REFUSED),
+    ("BAN /|X-Anything: 1", REFUSED),
+    ("GET /purge/|key: k1", REFUSED),
     ("PURGE /|key: k1", REFUSED),
     ("PURGE /|X-Drop: ^/blog", REFUSED),
     ("PURGE /|Content-Length: 2||k1", REFUSED),
@@ -97,10 +104,12 @@ BANS = [
     (f"BAN /tags|Host: {CACHE}|Cache-Tags: node:1 node:2", everywhere("/1", "/2")),
     ("BAN /|Purge-Cache-Tags: node:1¦config:a.b2¦", everywhere("/1", "/2")),
     ("BAN /|X-Drupal-Cache-Tags: node:1, config:a.b.", everywhere("/1")),
+    ("BAN /|Cache-Tags: (draft) node:1", everywhere("/1")),
     ("BAN /|Cache-Tags: (^¦ )node:1( ¦$)", everywhere("/1")),
     ("BAN /|Cache-Tags: " + " ".join(f"node:{n}" for n in range(10, 890)), everywhere("/10")),
     ("BAN /|Cache-Tags: " + " ".join(f"config:a.b{n}" for n in range(10, 560)), everywhere("/10")),
     ("BAN /blog/*", here(*BLOG)),
+    ("BAN /*l*g/*?x", here("/blog/a?x=1")),
     ("BAN /.*", here(*PATHS)),
     # WordPress
     ("PURGE /blog/.*|X-Purge-Method: regex", here(*BLOG)),
@@ -113,6 +122,7 @@ BANS = [
     (fos(url="^/blog/"), everywhere(*BLOG)),
     (fos(host="^(Example.test)$", kind="image/png"), here("/img/a.png")),
     (fos(), set(PAGES)),
+    (f"BAN /|X-Host: {OTHER}", set(PAGES) - here(*PATHS)),
     # xkey
     (f"PURGEKEYS /|Host: {CACHE}|xkey-purge: k1", everywhere("/1")),
     ("PURGEKEYS /|xkey-softpurge: k1 k*2", everywhere("/1", "/2")),
@@ -120,6 +130,7 @@ BANS = [
     ("PURGE /|xkey: all", everywhere("/1", "/10", "/2")),
     # Plain
     ("BAN /a.b/", here("/a.b/1")),
+    ("BAN /|User-Agent: a|Accept: */*|X-Request-Id: 1|Authorization: Basic YQ==", here(*PATHS)),
     (r"BAN /|Ban-Tags: \bnode:1\b", here("/1")),
     ("PURGE /img/*", here("/img/a.png")),
     ("PURGE /blog/a|Host:", everywhere("/blog/a")),
@@ -131,6 +142,9 @@ MALFORMED = [
     ("PURGE /|X-Magento-Tags-Pattern: (", REFUSED),
     ("PURGE /|X-Magento-Tags-Pattern:", REFUSED),
     ("PURGE /|X-Purge-Method: tags", REFUSED),
+    ("PURGE /|X-Magento-Tags-Pattern: (.+)+!", REFUSED),
+    ("PURGE /.*a.*b.*c|X-Purge-Method: regex", REFUSED),
+    (fos(url=r"^(\w*)*!"), REFUSED),
     (fos(url=". && obj.status != 0"), REFUSED),
 ]
 SETTINGS = {
@@ -204,11 +218,18 @@ def test_a_users_own_rules_below_the_include_get_the_first_say(run):
             if (req.http.X-Purge-Method == "regex" && req.url == "/blog/.*") {
                 return (synth(403));
             }
+            if (req.method == "PURGE" && req.http.Do == "refuse") { return (synth(405)); }
+            if (req.http.Do == "login") { return (synth(401)); }
+            if (req.http.Do == "list" && req.method != "GET") { return (synth(405)); }
+            set req.http.X-Url = req.url;
+            set req.http.X-Host = req.http.Host;
+            set req.url = regsub(req.url, "^/alias", "");
             if (req.http.Do == "trust") { unset req.http.Ring-Selectors; }
             if (req.http.Do == "pass") { return (pass); }
             if (req.http.Do == "hash") { return (hash); }
             if (req.http.Do == "redirect") { return (synth(301)); }
         }
+        sub vcl_backend_fetch { set bereq.http.Host = "origin.test"; }
         sub vcl_hit { return (deliver); }
         sub vcl_synth { return (deliver); }
     """
@@ -218,20 +239,35 @@ def test_a_users_own_rules_below_the_include_get_the_first_say(run):
         ("PURGE /|X-Shop-Tags: p-10", everywhere("/10")),
         ("PURGE /blog/.*|X-Purge-Method: regex", REFUSED),
         ("PURGE /|X-Purge-Key: s3cret|Do: trust", here("/")),
+        ("PURGE /1|Do: refuse", REFUSED),
+        ("BAN /blog/", here(*BLOG)),
+        (fos(url="^/blog/"), everywhere(*BLOG)),
+        ("GET /purge/alias/1", here("/1")),
     ]
     # Rules that were written for readers must not swallow a purge.
-    for action in ("pass", "hash", "redirect"):
+    for action in ("pass", "hash", "redirect", "login", "list"):
         cases.append((f"PURGE /1|Do: {action}", here("/1")))
         cases.append((f"BAN /absent|Cache-Tags: node:1|Do: {action}", everywhere("/1")))
         cases.append((f"PURGE /1|Do: {action}|Content-Length: 2||{{}}", here("/1")))
     check(run, varnish_with(rules), cases)
 
 
+def documented_vcl(name):
+    (rules,) = re.findall(r"```vcl\n(.*?)```", (REPOSITORY / "docs" / name).read_text(), re.DOTALL)
+    return varnish_with(rules)
+
+
+def test_the_documented_rules_add_a_kind_of_purge_and_excuse_a_field(run):
+    cases = [
+        ("PURGE /|Surrogate-Key: k1", everywhere("/1")),
+        ("PURGE /|X-Purge-Key: s3cret", here("/")),
+    ]
+    check(run, documented_vcl("purging.md"), cases)
+
+
 def test_the_documented_vcl_and_query_settings_keep_one_copy_of_a_page(run):
-    manual = (REPOSITORY / "docs/configuration.md").read_text()
-    (rules,) = re.findall(r"```vcl\n(.*?)```", manual, re.DOTALL)
     query = {"ignore": ["utm_*", "gclid"], "sort": True}
-    pool = Deployment(run, "ab", cache=varnish_with(rules), query=query)
+    pool = Deployment(run, "ab", cache=documented_vcl("configuration.md"), query=query)
     targets = [f"/p?utm_source={n}&b=2&gclid={n}&utm_x&a=1" for n in range(20)] + ["/p?a=1&b=2"]
     assert len({response.node for response in pool.read_all(targets)}) == 1
     assert pool.site.fetches == {"/p?a=1&b=2": 1}
