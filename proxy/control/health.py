@@ -35,6 +35,7 @@ class Health:
         self.on_change = on_change
         self.has_moves = False  # set when a node's `servers` change, for its reader to clear
         self._fails_open = False
+        self._reserves: list[Monitor] = []  # those that would be used if no node passed
         self._monitors: dict[tuple[str, str], Monitor] = {}
 
     def of(self, node: NodeSpec) -> "Monitor":
@@ -72,7 +73,8 @@ class Health:
         A failing origin fails every cache's probe, though they could all serve what they hold.
         So such a node is out only while another passes, and goes out only on that one's evidence.
         """
-        ailing = [m for m in map(self.of, members) if m.finding and m.finding.answers]
+        ailing = [m for m in map(self.of, members) if m.only_fails_path]
+        self._reserves = [self.of(n) for n in members if n.enabled and self.of(n).only_fails_path]
         serving = (self.of(node) for node in members if ailing and not why_out(node))
         passing = [m for m in serving if not m.finding]
         for m in ailing:
@@ -83,8 +85,13 @@ class Health:
         self._fails_open = fails_open
 
     async def another_answers(self, suspect: "Monitor | None", in_words: bool = False) -> bool:
-        """Whether some other node that gets requests reacts when asked, right now."""
-        others = [m for m in self._monitors.values() if m is not suspect and m.is_serving]
+        """Whether some other node that gets requests reacts when asked, right now.
+
+        Against a suspect, so will one that would get them in its place.
+        """
+        reserves = set(self._reserves if suspect else ())
+        serving = {m for m in self._monitors.values() if m.is_serving}
+        others = list((serving | reserves) - {suspect})
 
         async def testify(other: Monitor) -> Monitor | None:
             at = other.endpoint
@@ -96,7 +103,7 @@ class Health:
         try:
             for answer in asyncio.as_completed(witnesses):
                 # Meanwhile the witness may have gone out itself, on the suspect's word.
-                if (witness := await answer) and witness.fault is None:
+                if (witness := await answer) and (witness.fault is None or witness in reserves):
                     return True
             return False
         finally:
@@ -128,6 +135,10 @@ class Monitor:
     def fault(self) -> Fault | None:
         """Why the node is out."""
         return None if self.is_excused else self.finding
+
+    @property
+    def only_fails_path(self) -> bool:
+        return bool(self.finding and self.finding.answers)
 
     def is_worse_than(self, other: "Monitor") -> bool:
         """Whether the other passed while this one failed, and not just before or after."""

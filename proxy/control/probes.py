@@ -104,6 +104,8 @@ class Prober:
             words = await stream.ping()
         if not words.startswith(b"HTTP/") and (store := await self._store_at(endpoint)):
             return Fault(f"the node is not HTTP but {store}; set backend: {store}", is_certain=True)
+        if not b"HTTP/".startswith(words.lstrip()[:5]):
+            return Fault("the node does not answer in HTTP; check its address", is_certain=True)
         if in_words and not words:
             raise HttpError(answers.TERMINATED)
         return None

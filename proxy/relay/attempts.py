@@ -81,12 +81,19 @@ class Attempts(Exchange):
         self.downstream.worker.suspect(self.node.name, Symptom.SILENT)
         self._give_up_on_node(answer, retry=False)
 
+    def _stand_in(self, tried: tuple[Node, ...]) -> Node | None:
+        """Asks the newest router, since nodes may have come back while the request waited."""
+        if self._router is None:
+            return None
+        self._router = self.downstream.worker.router
+        return self._router.retry(self._key, tried)
+
     def _give_up_on_node(self, answer: Answer, retry: bool) -> None:
         node = self.node
         assert node is not None
         node.counters.errors[answer.error] += 1
         self._tried += (node,)
-        if retry and self._router and (stand_in := self._router.retry(self._key, self._tried)):
+        if retry and (stand_in := self._stand_in(self._tried)):
             self.leave_node()
             self._restart()
             self._try(stand_in, Reuse.IF_SURELY_OPEN)
@@ -97,7 +104,7 @@ class Attempts(Exchange):
 
     def _try_another_too(self, node: Node, upstream: Upstream) -> None:
         """The node does not answer probes, but it may only be busy, perhaps with this request."""
-        if self._router and (stand_in := self._router.retry(self._key, (*self._tried, node))):
+        if stand_in := self._stand_in((*self._tried, node)):
             node.counters.errors[answers.FROZEN.error] += 1
             self._tried += (node,)
             self._first, self.pool, self.upstream = (node, upstream), None, None

@@ -57,7 +57,8 @@ class Router:
 
     def retry(self, key: bytes, tried: tuple[Node, ...]) -> Node | None:
         """The node to try after those that have failed."""
-        if not self._config.failover or len(tried) >= min(self._config.attempts, self._usable):
+        is_none_left = sum(node.usable for node in tried) >= self._usable
+        if not self._config.failover or len(tried) >= self._config.attempts or is_none_left:
             return None
         return self._stand_in(key, tried[-1], tried, "retry")
 

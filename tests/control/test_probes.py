@@ -64,6 +64,18 @@ def test_a_node_that_fails_alone_is_out_for_as_long_as_another_can_serve(run, ad
     proxy.wait_serving("sick", False)
 
 
+def test_a_node_that_fails_its_probe_takes_over_when_the_only_one_that_passes_freezes(run):
+    status = 200
+    sick = run(Origin(lambda request: request.reply(b"", status if "h" in request.path else 200)))
+    well = run(Nginx("server { listen LISTEN; return 200; }", "master_process off;"))
+    health = {"interval": 0.1, "timeout": 0.5, "path": "/h"}
+    proxy = run(Proxy({"sick": sick.address, "well": well.address}, health=health))
+    status = 503
+    proxy.wait_serving("sick", False)
+    well.freeze()
+    assert proxy.get("/").node == "sick"
+
+
 def test_health_host_and_ok_suit_a_node_whose_default_site_refuses(run):
     default = "server { listen LISTEN default_server; return 401; }"
     nginx = run(Nginx(default + "server { listen LISTEN; server_name site.test; return 200; }"))
@@ -131,6 +143,17 @@ def test_a_server_of_the_wrong_kind_is_named(run):
         for kind in ("memcached", "redis", "redis")
     ]
     assert "read-only replica" in as_store.nodes()["r"]["reason"]
+
+
+def test_a_server_that_speaks_something_else_is_out(run):
+    def greet(*ignored):
+        server.connections[-1].sendall(b"SSH-2.0-x\r\n")
+
+    server = run(Origin(greet))
+    server.before_probe = greet
+    proxy = run(Proxy({"a": server.address}))
+    wait_until(lambda: proxy.get("/").status == 503)
+    assert "does not answer in HTTP" in proxy.nodes()["a"]["reason"]
 
 
 def test_a_ca_from_plain_openssl_is_accepted_whatever_pythons_defaults(run, tmp_path, monkeypatch):
