@@ -79,14 +79,20 @@ class NodeSpec(Model):
         return parse_address(self.address)
 
 
+# As in .NET's connection strings: host:6379,password=x.
+_OPTION = r"(?i:[,;]\s*(password|ssl|abortConnect|allowAdmin|defaultDatabase|[a-z]+Timeout)\s*=)"
+
+
 def parse_node(text: str) -> dict[str, str]:
     """Read the short form `[NAME=]ADDRESS`."""
     if len(text) > 1000:
         raise ValueError("is too long for one node")
+    if re.search(_OPTION, text):
+        raise ValueError("an address takes no options; write host:port, and set store.password")
     name, _, address = (text := text.strip()).rpartition("=")
     if ":" in name and ":" not in address and re.search(r"[@?]|\sweight=", text):
         return {"address": text}  # The = is in something that follows the address.
-    if re.search(r"(=\S+|:[0-9]+)[\s,;]", name):
+    if re.search(r"(=\S+|:[0-9]+)[\s,;]", name) or (" " in name.strip() and ":" not in address):
         raise ValueError(
             "several nodes have run together; give each its own dash, argument or call"
         )
@@ -109,7 +115,7 @@ N = TypeVar("N", bound=NodeSpec)
 Nodes = Annotated[
     tuple[Annotated[N, BeforeValidator(_short_form), AlsoWritten((_SHORT,))], ...],
     BeforeValidator(_not_too_many),
-    split_at(",", unless="@?"),
+    split_at(",", unless=f"[@?]|{_OPTION}"),
     AlsoWritten(({**_SHORT, "minLength": 1},)),
 ]
 

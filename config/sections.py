@@ -29,6 +29,7 @@ from config.types import (
     OrOff,
     Seconds,
     SecondsOrZero,
+    Size,
     Statuses,
     Text,
     matching,
@@ -92,7 +93,8 @@ class RingSettings(Section):
 
 # With several stars, matching a client's long query could take minutes.
 Glob = Annotated[
-    str, matching(r"(?!\[|.*\*.*\*)[^&=?#^(|\\]+", "a name, with at most one *, as in utm_*")
+    str,
+    matching(r"(?!\[|.*\*.*\*|.*[_-]\.\*)[^&=?#^(|\\]+", "a name, with at most one *, as in utm_*"),
 ]
 
 
@@ -127,7 +129,7 @@ class EtcdSettings(Section):
     endpoints: Annotated[
         tuple[Annotated[Address, PlainValidator(_etcd_address)], ...],
         Field(min_length=1),
-        split_at(r"[,\s]+", unless="@?"),
+        split_at(r"[,\s]+", unless="[@?]"),
     ] = (parse_address("http://127.0.0.1:2379"),)
     prefix: Text = "/ringproxy"
     username: Text | None = None
@@ -234,7 +236,10 @@ def _purge_path(prefix: str) -> str:
 
 
 PurgeMethod = Annotated[
-    str, matching(r"[A-Za-z_-]{1,20}", "a method, such as PURGE"), AfterValidator(_purge_method)
+    str,
+    not_a_switch("list methods, or write [] for none"),
+    matching(r"[A-Za-z_-]{1,20}", "a method, such as PURGE"),
+    AfterValidator(_purge_method),
 ]
 
 
@@ -249,7 +254,7 @@ class PurgeSettings(Section):
 
 class StoreSettings(Section):
     key_prefix: Annotated[Text, Field(max_length=100)] = "ringproxy:"
-    max_value_bytes: Annotated[ByteSize, Field(ge=1, le=512 << 20)] = ByteSize(16 << 20)
+    max_value_bytes: Annotated[Size, Field(ge=1, le=512 << 20)] = ByteSize(16 << 20)
     move_rate: Count = 10_000
     trust_snapshots: bool = False
     username: Text | None = None

@@ -1,6 +1,8 @@
 """Field types that read a value in each of the ways that people write it."""
 
+import contextlib
 import ipaddress
+import itertools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +13,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
@@ -22,8 +25,11 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaValue
 
 from config.address import Address, parse_address
+from config.wording import SIZE
 
 T = TypeVar("T")
+
+MAX_LIST = 20_000
 
 
 class Model(BaseModel):
@@ -116,11 +122,18 @@ def _not_a_boolean(value: Any) -> Any:
 def _duration(value: Any) -> Any:
     if not (isinstance(value, str) and len(value) < 100 and re.search("(?i)[a-df-z]", value)):
         return value
-    try:
-        closed_up = re.sub(r"(?<=[a-z]) +| +(?=[a-z])", "", _lower(value))
-        return durationpy.from_str(closed_up).total_seconds()
-    except (ValueError, OverflowError):
-        raise ValueError("must be a valid number of seconds, or such as 500ms or 1m30s") from None
+    closed_up = re.sub(r"(?<=[a-z]) +| +(?=[a-z])", "", _lower(value))
+    if "mm" not in closed_up:  # A slip for ms, which the library would take for months.
+        with contextlib.suppress(ValueError, OverflowError):
+            return durationpy.from_str(closed_up).total_seconds()
+    raise ValueError("must be a valid number of seconds, or such as 500ms or 1m30s")
+
+
+def _size(value: Any) -> Any:
+    """ByteSize alone would read 1,024 or 1*1024 as 1."""
+    if not re.fullmatch(r"\+?[0-9_]+|[0-9]*(\.[0-9]+)? *[A-Za-z]*", str(value).strip()):
+        raise ValueError(SIZE)
+    return value
 
 
 def _quoted(pattern: str, description: str) -> AlsoWritten:
@@ -143,6 +156,7 @@ SecondsOrZero = Annotated[
     MayBeQuoted,
     _quoted(r"^\s*[+-]?([0-9.]+ *[A-Za-z]{1,2} *)+\s*$", "With units, such as 500ms or 1m30s."),
 ]
+Size = Annotated[ByteSize, BeforeValidator(_size)]
 Count = Annotated[int, Field(ge=1, le=10_000_000), NotBoolean]
 
 
@@ -153,22 +167,24 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
-def split_at(separator: str, unless: str = "") -> BeforeValidator:
+def split_at(separator: str, unless: str = "(?!)") -> BeforeValidator:
     """A list that may be one value, and in which a string may hold several.
 
-    A string with one of the characters of `unless` may hold a password, whose parts would
+    A string in which the pattern `unless` is found may hold a password, whose parts would
     appear in errors.
     """
 
     def parts_of(item: Any) -> list[Any]:
-        is_plain = isinstance(item, str) and set(unless).isdisjoint(item)
+        is_plain = isinstance(item, str) and not re.search(unless, item)
         return re.split(separator, item) if is_plain else [item]
 
     def split(value: Any) -> Any:
         if not isinstance(items := as_list(value), list | tuple):
             return value
-        # Text with nothing in it must not pass for an empty list.
-        return [part for item in items for part in parts_of(item) if str(part).strip()] or items
+        parts = [part for item in items for part in parts_of(item) if str(part).strip()]
+        if len(parts) > MAX_LIST:
+            raise ValueError(f"holds over {MAX_LIST:,} values")
+        return parts or items  # Text with nothing in it must not pass for an empty list.
 
     return BeforeValidator(split)
 
@@ -198,7 +214,7 @@ def _networks(value: Any) -> tuple[IPvAnyNetwork, ...]:
 
 Many = Annotated[tuple[T, ...], split_at(r"[,\s]+")]
 # For a list in which each item that is written stands for several.
-_Flattened = AfterValidator(lambda groups: tuple(item for group in groups for item in group))
+_Flattened = AfterValidator(lambda groups: tuple(dict.fromkeys(itertools.chain(*groups))))
 Statuses = Annotated[
     Many[Annotated[int, PlainValidator(_statuses)]], Field(min_length=1), _Flattened
 ]

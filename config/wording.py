@@ -4,14 +4,15 @@ from pydantic import ValidationError
 
 Location = tuple[int | str, ...]
 
+SIZE = "must be a size, such as 1048576, 512KiB or 16MB"
 _WORDING = {
     "extra_forbidden": "unknown key",
     "missing": "is required",
     "float_parsing": "must be a valid number, such as 5 or 0.5",
     "model_type": "must be a mapping of keys to values",
     "tuple_type": "must be a list",
-    "byte_size": "must be a size, such as 1048576, 512KiB or 16MB",
-    "byte_size_unit": "must be a size, such as 1048576, 512KiB or 16MB",
+    "byte_size": SIZE,
+    "byte_size_unit": SIZE,
 }
 
 

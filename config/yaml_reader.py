@@ -5,7 +5,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
-from ruamel.yaml.nodes import Node
+from ruamel.yaml.nodes import Node, ScalarNode
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
 
@@ -62,7 +62,9 @@ class _CountingComposer(Composer):
         before = self._count
         self._add(1)
         node = super().compose_node(parent, index)
-        self._sizes.setdefault(node, self._count - before)
+        # Long text may be a list with commas.
+        length = len(node.value) // 64 if isinstance(node, ScalarNode) else 0
+        self._sizes.setdefault(node, self._count - before + length)
         return node
 
     def return_alias(self, a: Any) -> Any:

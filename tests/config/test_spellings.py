@@ -101,6 +101,19 @@ def test_a_doubled_dollar_sign_gives_the_text_itself(load):
         ("health: {interval: 1m30}", "such as 500ms or 1m30s"),
         ("health: {interval: -5s}", "must be greater than 0"),
         ("backend: redis\nstore: {max_value_bytes: 16 bags}", "must be a size"),
+        *[
+            (f"backend: redis\nstore:\n  max_value_bytes: {size}", "must be a size")
+            for size in ("1,048,576", "16*1024*1024", "1,5MB", "16MiB * 2")
+        ],
+        ("health: {interval: 5mm}", "such as 500ms or 1m30s"),
+        ("backend: redis\nnodes: h:1,password=S3cret", "nodes[0]: an address takes no options"),
+        ("backend: redis\nnodes:\n- h\n  b=k", "several nodes have run together"),
+        ("query: {ignore: utm_.*}", "as in utm_*"),
+        ("purge: {methods: none}", "write [] for none"),
+        pytest.param("purge:\n  ok: " + "2xx," * 20_001, "over 20,000 values", id="commas"),
+        pytest.param(
+            f"purge:\n  ok: [&a '{'2xx,' * 10_000}', {'*a,' * 5000}]", "over 20,000", id="aliases"
+        ),
         ("purge: {ok: 204-200}", "must be a status from 200 to 599"),
         ("purge: {allow: example.test}", "must be an IP address, a network"),
     ],
