@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 from zlib import crc32
 
-import numpy as np
-
+from ring.arrays import np
 from ring.placement import Positions, RingError
 
 

@@ -7,13 +7,13 @@ here moves keys, and so empties users' caches.
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-Positions = NDArray[np.uint64]
+from ring.arrays import np
+
+Positions: TypeAlias = "np.typing.NDArray[np.uint64]"
 
 
 class RingError(ValueError):

@@ -7,11 +7,12 @@ lookups from wrapping. Last is an index from a position's top bits to the first 
 """
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ring.arrays import np
 from ring.placement import Positions
+
+_Integers: TypeAlias = "np.typing.NDArray[np.int64]"
 
 NODE_BITS = 16
 NODE_MASK = (1 << NODE_BITS) - 1
@@ -77,9 +78,7 @@ def count_moved(before: memoryview, after: memoryview, renumbered: list[int]) ->
     return moved
 
 
-def _window(
-    entries: Positions, start: int, stop: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _window(entries: Positions, start: int, stop: int) -> tuple[_Integers, _Integers]:
     """The arcs that cover the positions above `start` up to `stop`, the last cut short there."""
     bounds = np.array([start + 1 << NODE_BITS, stop << NODE_BITS], dtype=np.uint64)
     first, last = entries.searchsorted(bounds)
@@ -88,6 +87,6 @@ def _window(
     return ends, owners
 
 
-def _unpack(entries: Positions) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _unpack(entries: Positions) -> tuple[_Integers, _Integers]:
     positions = entries >> np.uint64(NODE_BITS)
     return positions.view(np.int64), (entries & np.uint64(NODE_MASK)).view(np.int64)

@@ -11,7 +11,7 @@ _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def main() -> None:
-    # Or else importing numpy starts a thread for each CPU, here and in every worker.
+    # Or else importing numpy starts a thread for each CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.argv[1:2] == ["serve"]:
         # No reload is lost: the settings are read only after the real handler is in place.

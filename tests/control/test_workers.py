@@ -100,3 +100,9 @@ def test_a_hung_worker_is_found_with_no_change_to_show_it_up(run, addresses):
     proxy.workers()[0].suspend()
     assert proxy.get("/").status == 200
     assert "has not answered" in proxy.log
+
+
+def test_a_worker_looks_keys_up_without_loading_numpy(run):
+    proxy = run(Proxy([run(Origin()).address]))
+    assert proxy.get("/").status == 200
+    assert not [m.path for m in proxy.workers()[0].memory_maps() if "numpy" in m.path]

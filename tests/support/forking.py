@@ -11,7 +11,9 @@ import sys
 from proxy.cli.entry import main
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, "proxy.cli.main", "proxy.cli.service", "uvloop"])
+_context.set_forkserver_preload(
+    [__name__, "proxy.cli.main", "proxy.cli.service", "numpy", "uvloop"]
+)
 
 
 class Fork:
