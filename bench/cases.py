@@ -32,6 +32,7 @@ class Case:
     template: str = "{uri}"
     placement: Literal["default", "nginx", "ketama"] = "default"
     access_log: bool = False
+    settings: str = "{}"  # more of ringproxy's, as JSON; the peers have nothing like them
     keys: int = 100_000
     seed: int = 0
     warm_up_seconds: float = 0.15
@@ -133,6 +134,13 @@ CASES = {
         _keyed("header", "{header:X-Tenant}", "/objects/KEY", ("X-Tenant", "KEY")),
         _keyed("cookie", "{cookie:user}", "/objects/KEY", ("Cookie", "theme=dark; user=KEY; a=1")),
         _keyed("ip", "{client_ip}", "/objects/KEY", ("X-Forwarded-For", "KEY")),
+        Case(
+            "tracking",
+            "`query.ignore` and `query.sort`",
+            target="/objects/find?v=3&utm_source=news&id=KEY&gclid=Cj0KCQ&lang=en",
+            settings='{"query": {"ignore": "utm_*, gclid, fbclid", "sort": true}}',
+        ),
+        Case("purge-paths", "`purge.paths` set", settings='{"purge": {"paths": "/purge/"}}'),
         Case("ring-nginx", "the nginx placement", placement="nginx"),
         Case("ring-ketama", "the ketama placement", placement="ketama"),
         _stored("mc", "memcached", 64),

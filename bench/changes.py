@@ -41,7 +41,7 @@ def main(
         caption="Milliseconds; answers are median (worst). nginx does not say when it is done.",
     )
     for size in (100, 1000):
-        case = Case("changes", nodes=size + 1)
+        case = Case("changes", nodes=size)
         with Backends(case, cores.load) as backends:
             for build in (_ringproxy, _nginx):
                 proxy, change = build(backends.addresses, cores.proxy)

@@ -1,5 +1,7 @@
 """ringproxy, with its defaults for all that a case does not name."""
 
+import json
+
 from bench.cases import Case
 from bench.peers.common import certificate
 from bench.stores import KEY_PREFIX
@@ -14,10 +16,11 @@ def build_ringproxy(nodes: list[str], case: Case, cpu: int) -> Proxy:
         workers=1,
         node_header=None,
         backend=case.backend,
-        key=case.template,
         ring={"placement": case.placement},
     )
-    if case.backend != "http":
+    if case.backend == "http":
+        proxy.configure(key=case.template, **json.loads(case.settings))
+    else:
         proxy.configure(store={"key_prefix": KEY_PREFIX})
     if case.behind_balancer:
         proxy.configure(trusted_proxies="127.0.0.1")
