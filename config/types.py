@@ -26,10 +26,9 @@ from pydantic.json_schema import JsonSchemaValue
 
 from config.address import Address, parse_address
 from config.wording import SIZE
+from config.yaml_reader import MAX_VALUES
 
 T = TypeVar("T")
-
-MAX_LIST = 20_000
 
 
 class Model(BaseModel):
@@ -182,8 +181,8 @@ def split_at(separator: str, unless: str = "(?!)") -> BeforeValidator:
         if not isinstance(items := as_list(value), list | tuple):
             return value
         parts = [part for item in items for part in parts_of(item) if str(part).strip()]
-        if len(parts) > MAX_LIST:
-            raise ValueError(f"holds over {MAX_LIST:,} values")
+        if len(parts) > MAX_VALUES:
+            raise ValueError(f"holds over {MAX_VALUES:,} values")
         return parts or items  # Text with nothing in it must not pass for an empty list.
 
     return BeforeValidator(split)

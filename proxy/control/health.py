@@ -35,7 +35,7 @@ class Health:
         self.on_change = on_change
         self.has_moves = False  # set when a node's `servers` change, for its reader to clear
         self._fails_open = False
-        self._reserves: list[Monitor] = []  # those that would be used if no node passed
+        self._reserves: set[Monitor] = set()  # those that would be used if no node passed
         self._monitors: dict[tuple[str, str], Monitor] = {}
 
     def of(self, node: NodeSpec) -> "Monitor":
@@ -73,8 +73,8 @@ class Health:
         A failing origin fails every cache's probe, though they could all serve what they hold.
         So such a node is out only while another passes, and goes out only on that one's evidence.
         """
-        ailing = [m for m in map(self.of, members) if m.only_fails_path]
-        self._reserves = [self.of(n) for n in members if n.enabled and self.of(n).only_fails_path]
+        ailing = {m: n for n in members if (m := self.of(n)).finding and m.finding.answers}
+        self._reserves = {m for m, node in ailing.items() if node.enabled}
         serving = (self.of(node) for node in members if ailing and not why_out(node))
         passing = [m for m in serving if not m.finding]
         for m in ailing:
@@ -89,7 +89,7 @@ class Health:
 
         Against a suspect, so will one that would get them in its place.
         """
-        reserves = set(self._reserves if suspect else ())
+        reserves = self._reserves if suspect else set()
         serving = {m for m in self._monitors.values() if m.is_serving}
         others = list((serving | reserves) - {suspect})
 
@@ -135,10 +135,6 @@ class Monitor:
     def fault(self) -> Fault | None:
         """Why the node is out."""
         return None if self.is_excused else self.finding
-
-    @property
-    def only_fails_path(self) -> bool:
-        return bool(self.finding and self.finding.answers)
 
     def is_worse_than(self, other: "Monitor") -> bool:
         """Whether the other passed while this one failed, and not just before or after."""
