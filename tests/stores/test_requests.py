@@ -99,6 +99,8 @@ def test_a_node_that_is_out_fails_only_its_keys_and_returns_with_nothing_stale(s
     elsewhere = proxy.key_owned_by("b", "e")
     for key in (deleted, overwritten, kept, elsewhere):
         pool.put(key, b"old")
+    if isinstance(store, Redis):  # Back without its count of writes, it would be wiped.
+        store.say((b"SAVE",))
     store.freeze() if outage == "frozen" else store.kill()
     assert pool.get(kept) in (503, 504)
     assert pool.get(elsewhere) == b"old"
@@ -115,10 +117,7 @@ def test_a_node_that_is_out_fails_only_its_keys_and_returns_with_nothing_stale(s
             {f"ringproxy:{key}".encode(): b"old" for key in (deleted, overwritten, kept)}
         )
     proxy.start().wait_serving("a")
-    assert pool.get(deleted) == pool.get(overwritten) == 404
-    # If the proxy had saved Redis's count of writes, the snapshot is known to be old, and is wiped.
-    may_be_wiped = outage != "frozen" and isinstance(store, Redis)
-    assert pool.get(kept) in ((b"old", 404) if may_be_wiped else (b"old",))
+    assert [pool.get(key) for key in (deleted, overwritten, kept)] == [404, 404, b"old"]
 
 
 def test_a_store_that_has_fallen_off_the_journal_is_swept(start_pool):
