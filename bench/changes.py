@@ -18,7 +18,7 @@ from bench.cases import Case
 from bench.machine import Cores, choose_cores, hardware
 from bench.peers import nginx_config
 from bench.wrk import WrkResult, run_wrk
-from proxy.control.host import raise_file_limit
+from proxy.supervisor.host import raise_file_limit
 from tests.support.processes import Server
 from tests.support.proxy import Proxy
 from tests.support.servers import Nginx

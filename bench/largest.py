@@ -10,7 +10,7 @@ import typer
 from bench import command
 from bench.machine import hardware
 from config.node import MAX_NODES, MAX_STORES
-from proxy.control.host import raise_file_limit
+from proxy.supervisor.host import raise_file_limit
 from tests.support.pools import KEYS, WHOLE, read_all, write_all
 from tests.support.processes import free_port, start_all, wait_until
 from tests.support.proxy import Proxy

@@ -17,7 +17,7 @@ from bench.cases import Case
 from bench.lookups import time_lookups
 from bench.machine import Cores, choose_cores, hardware
 from bench.purges import time_burst
-from proxy.control.host import raise_file_limit
+from proxy.supervisor.host import raise_file_limit
 
 
 class Part(StrEnum):

@@ -18,7 +18,7 @@ from bench.peers import PEERS, Peer
 from bench.plot import write_plot
 from bench.results import CaseResult, Run
 from bench.stores import Stores
-from proxy.control.host import raise_file_limit
+from proxy.supervisor.host import raise_file_limit
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from proxy.control.host import raise_file_limit
+from proxy.supervisor.host import raise_file_limit
 from tests.support.processes import MissingProgram, free_port, start_all
 from tests.support.proxy import Proxy
 from tests.support.servers import Varnish, naming_nginx

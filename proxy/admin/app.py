@@ -17,8 +17,8 @@ from proxy.admin.guard import check_caller
 from proxy.admin.problems import as_problems, invalid_input
 from proxy.admin.routes import routes
 from proxy.admin.routing import Call, Route
-from proxy.control.errors import Invalid
-from proxy.control.supervisor import Supervisor
+from proxy.supervisor.errors import Invalid
+from proxy.supervisor.supervisor import Supervisor
 
 MAX_BODY = 8 << 20
 # Read, a body of tiny values takes hundreds of times its size. A saved GET /nodes has 10 a node.

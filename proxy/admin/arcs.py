@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from proxy.admin.models import Arc, ArcOptions, Arcs
-from proxy.control.layout import Layout
+from proxy.supervisor.cluster.layout import Layout
 from ring import Ring
 
 

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from config.address import is_loopback
 from config.settings import Settings
-from proxy.control.errors import StartError
+from proxy.supervisor.errors import StartError
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from prometheus_client.core import (
     Metric,
 )
 
-from proxy.control.membership import Member
-from proxy.control.supervisor import Supervisor
-from proxy.link.counters import DURATION_BOUNDS, NodeCounters
+from proxy.ipc.counters import DURATION_BOUNDS, NodeCounters
+from proxy.supervisor.state.membership import Member
+from proxy.supervisor.supervisor import Supervisor
 
 _BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
 

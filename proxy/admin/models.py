@@ -8,8 +8,8 @@ from pydantic.json_schema import JsonSchemaValue
 
 from config.node import AddressText, Nodes, NodeSpec, Weight
 from config.types import Flag, Model, SecondsOrZero
-from proxy.control.membership import Keys
-from proxy.control.state.document import Event
+from proxy.supervisor.state.document import Event
+from proxy.supervisor.state.membership import Keys
 
 NodeState = Literal["active", "joining", "draining", "disabled"]
 InstanceState = Literal["live", "cut off", "gone"]

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from config.wording import dotted, explain
 from proxy.admin.models import FieldError, Problem
-from proxy.control import errors
+from proxy.supervisor import errors
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -23,11 +23,11 @@ from proxy.admin.views import (
     traffic,
     transition_status,
 )
-from proxy.control.changes import Edit
-from proxy.control.errors import Conflict, Invalid, Unavailable
-from proxy.control.membership import Keys, Membership
-from proxy.control.stores.moves import is_readdressed
-from proxy.control.stores.planner import preview
+from proxy.supervisor.cluster.changes import Edit
+from proxy.supervisor.errors import Conflict, Invalid, Unavailable
+from proxy.supervisor.state.membership import Keys, Membership
+from proxy.supervisor.stores.moves import is_readdressed
+from proxy.supervisor.stores.planner import preview
 
 routes = Routes()
 

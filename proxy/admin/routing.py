@@ -8,7 +8,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from proxy.admin.models import NoOptions
-from proxy.control.supervisor import Supervisor
+from proxy.supervisor.supervisor import Supervisor
 
 
 @dataclass(frozen=True)

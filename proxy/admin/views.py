@@ -15,10 +15,10 @@ from proxy.admin.models import (
     Traffic,
     TransitionStatus,
 )
-from proxy.control.cluster import Cluster
-from proxy.control.layout import Layout
-from proxy.control.membership import Member
-from proxy.control.state.peers import Peers, Progress
+from proxy.supervisor.cluster.cluster import Cluster
+from proxy.supervisor.cluster.layout import Layout
+from proxy.supervisor.state.membership import Member
+from proxy.supervisor.state.peers import Peers, Progress
 
 
 def node_statuses(cluster: Cluster, layout: Layout) -> list[NodeStatus]:

@@ -13,7 +13,7 @@ from yarl import URL
 from config.address import parse_address
 from config.loading import ConfigError, environment_warnings, load_settings
 from proxy.cli.exits import BAD_USAGE, FAILED, stop, warn
-from proxy.link.certificate import verifying_context
+from proxy.net.tls import verifying_context
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 

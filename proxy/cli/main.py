@@ -72,8 +72,8 @@ def check(
 ) -> None:
     """Validate a config file, or none, with the RINGPROXY_ variables that are set."""
     from config.loading import ConfigError, environment_warnings, load_settings
-    from proxy.control.errors import StartError
-    from proxy.control.tls import Certificates
+    from proxy.supervisor.errors import StartError
+    from proxy.supervisor.tls import Certificates
 
     source = file or "the environment"
     try:
@@ -114,8 +114,8 @@ def _run(service: Coroutine[Any, Any, None]) -> None:
     import uvloop
 
     from config.loading import ConfigError
-    from proxy.control.errors import StartError
-    from proxy.link.logs import start_logging
+    from proxy.ipc.logs import start_logging
+    from proxy.supervisor.errors import StartError
 
     gc.freeze()
     gc.enable()

@@ -10,8 +10,8 @@ from config.loading import environment_warnings
 from config.settings import Settings
 from proxy.admin.app import admin_server
 from proxy.admin.guard import admin_token
-from proxy.control.errors import StartError
-from proxy.control.supervisor import Supervisor
+from proxy.supervisor.errors import StartError
+from proxy.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 

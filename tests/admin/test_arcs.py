@@ -4,8 +4,8 @@ import pytest
 
 from proxy.admin.arcs import describe_arcs
 from proxy.admin.models import ArcOptions
-from proxy.control.layout import Layout
-from proxy.control.membership import Membership
+from proxy.supervisor.cluster.layout import Layout
+from proxy.supervisor.state.membership import Membership
 from ring import DefaultPlacement, Ring
 
 KEYS = [f"/page/{n}" for n in range(500)]

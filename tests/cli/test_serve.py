@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import requests
 
-from proxy.control.host import available_cpus
+from proxy.supervisor.host import available_cpus
 from tests.support.processes import Server, free_port, has_ended, ringproxy_command, wait_until
 from tests.support.proxy import Proxy, ringproxy
 

@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from proxy.http.answers import HttpError
-from proxy.stores.base import ABSENT, Item, StoreConnection
+from proxy.net.stores.base import ABSENT, Item, StoreConnection
+from proxy.protocols.http1.answers import HttpError
 from tests.support.cable import Cable
 from tests.support.pools import KEYS, WHOLE, Pool, connect_to, read_all, write_all
 from tests.support.processes import wait_until

@@ -10,13 +10,13 @@ import pytest
 
 from config.node import NodeSpec
 from config.settings import Settings
-from proxy.control.errors import Refusal
-from proxy.control.layout import Layout, SharedRing
-from proxy.control.membership import Membership
-from proxy.control.stores.moves import Whereabouts, finish, plan_move, sources, take_over
-from proxy.control.stores.recovery import follow_contents
-from proxy.control.stores.stamp import Stamp
-from proxy.relay.router import Router
+from proxy.supervisor.cluster.layout import Layout, SharedRing
+from proxy.supervisor.errors import Refusal
+from proxy.supervisor.state.membership import Membership
+from proxy.supervisor.stores.moves import Whereabouts, finish, plan_move, sources, take_over
+from proxy.supervisor.stores.recovery import follow_contents
+from proxy.supervisor.stores.stamp import Stamp
+from proxy.worker.pools.router import Router
 
 KEYS = [b"k%d" % n for n in range(40)]
 

@@ -4,8 +4,8 @@ import concurrent.futures
 
 import pytest
 
-from proxy.http.answers import HttpError
-from proxy.http.preconditions import read_preconditions
+from proxy.protocols.http1.answers import HttpError
+from proxy.protocols.http1.preconditions import read_preconditions
 from tests.support.pools import SharedPool
 from tests.support.stores import Memcached
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from proxy.link.messages import StoreView
-from proxy.relay.store_gate import StoreGate
+from proxy.ipc.messages import StoreView
+from proxy.worker.pools.store_gate import StoreGate
 from tests.support.pools import SharedPool, write_all
 from tests.support.processes import wait_until
 

@@ -7,9 +7,9 @@ from urllib.parse import quote
 import pytest
 
 from config.loading import ConfigError, validate_settings
-from proxy.link.connection import Turn
-from proxy.stores import PROTOCOLS
-from proxy.stores.base import Failure
+from proxy.net.connection import Turn
+from proxy.net.stores import PROTOCOLS
+from proxy.net.stores.base import Failure
 from tests.support.certificates import issue
 from tests.support.processes import free_port
 from tests.support.proxy import Proxy

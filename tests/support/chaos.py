@@ -31,7 +31,7 @@ class ProxyWithoutSharing(Proxy):
 
     def command(self):
         program = (
-            "from proxy.control.invalidation.shared import SharedHints, Unavailable\n"
+            "from proxy.supervisor.hints.shared import SharedHints, Unavailable\n"
             "async def fail(*arguments): raise Unavailable('')\n"
             "SharedHints.add = fail\n"
             "from proxy.cli.entry import main; main()"

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from config.loading import validate_settings
-from proxy.control.stores.clients import StoreClients
-from proxy.control.totals import Totals
-from proxy.link.dialing import Dialer, Endpoint
+from proxy.net.dialing import Dialer, Endpoint
+from proxy.supervisor.cluster.totals import Totals
+from proxy.supervisor.stores.clients import StoreClients
 from tests.support.cable import Cable
 from tests.support.proxy import Proxy
 from tests.support.servers import Etcd, on

@@ -10,14 +10,14 @@ import time
 import pytest
 
 from config.loading import validate_settings
-from proxy.control.worker_config import worker_config
-from proxy.http import answers
-from proxy.http.answers import HttpError
-from proxy.link.dialing import Endpoint
-from proxy.link.messages import NodeView, RingView, Snapshot, Standing
-from proxy.relay.downstream import Downstream
-from proxy.relay.listeners import main_exchanges
-from proxy.relay.worker import Worker
+from proxy.ipc.messages import Availability, NodeView, RingView, Snapshot
+from proxy.net.dialing import Endpoint
+from proxy.protocols.http1 import answers
+from proxy.protocols.http1.answers import HttpError
+from proxy.supervisor.worker_config import worker_config
+from proxy.worker.building import main_exchanges
+from proxy.worker.listeners.downstream import Downstream
+from proxy.worker.worker import Worker
 from ring import DefaultPlacement, Ring
 
 NOW = 1000.0
@@ -157,9 +157,9 @@ class Rig:
         self.ring = Ring(list(nodes), DefaultPlacement(vnodes=16))
         self.publish()
 
-    def publish(self, **standings):
+    def publish(self, **availabilities):
         views = {
-            name: NodeView(Endpoint(name, 80), standings.get(name, Standing.USABLE))
+            name: NodeView(Endpoint(name, 80), availabilities.get(name, Availability.USABLE))
             for name in self.ring.names
         }
         view = RingView("ring", dict(self.ring.weights), self.ring.placement)

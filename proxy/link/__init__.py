@@ -1,1 +1,0 @@
-"""What the workers and the supervisor share: their channel, its messages, and dialing."""

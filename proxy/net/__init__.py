@@ -1,0 +1,1 @@
+"""Connections, dialing and TLS, for the workers and the supervisor alike."""

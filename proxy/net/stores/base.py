@@ -1,0 +1,276 @@
+"""A pipelined connection to a store, whichever its protocol."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from proxy.net.connection import Connection, Turn
+from proxy.net.dialing import Dialer, Endpoint, Login
+from proxy.protocols.http1 import answers
+from proxy.protocols.http1.answers import Answer, HttpError
+
+# How long to wait for the replies to a batch of commands.
+BATCH_TIMEOUT = 10
+
+# The proxy's own keys follow the prefix with this, which no client's key may contain.
+RESERVED = b"\x00ringproxy-"
+STAMP = RESERVED + b"stamp"
+COUNT = RESERVED + b"count"
+# The token of a key that has neither a value nor a placeholder.
+ABSENT = b""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for a reply: the store's own error or, if `lost`, the end of the connection."""
+
+    answer: Answer
+    lost: bool = False
+    refused: bool = False  # The store has answered, and has not carried the command out.
+
+    @classmethod
+    def of_store(cls, message: str, status: int = 502) -> Self:
+        cause = f"the node says: {message[:200]}"
+        return cls(answers.failure(status, "http_protocol_error", cause), refused=True)
+
+
+@dataclass(frozen=True)
+class Item:
+    """A stored value with all that a move must keep. `seconds` is None if it never expires."""
+
+    value: bytes
+    seconds: float | None = None
+    flags: int = 0
+
+
+# Takes a reply. For `get_command`, bytes are a hit; `item_in` reads all else but a Failure.
+Callback = Callable[[Any], None]
+# A key, the token that it must still have, and its new item or None to delete it.
+Swap = tuple[bytes, bytes, Item | None]
+
+
+def unfit(cause: str) -> HttpError:
+    return HttpError(answers.failure(503, "destination_unavailable", cause))
+
+
+class StoreConnection(Connection):
+    """Replies come in the order of the commands, and each goes to its command's callback.
+
+    In a store that has a stamp, each batch of writes ends by raising the store's count, and
+    no write is answered before that has been. So contents that lack a write have a lower count.
+    """
+
+    # Whether a restart can bring back older contents.
+    has_snapshots = False
+    has_flags = False
+    # If not 0, `peek_command` gives at most so many bytes of a value, and none for a miss.
+    peek_bytes = 0
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self.callbacks: deque[Callback] = deque()
+        self.heard = False  # set whenever bytes arrive
+        self.is_open = True
+        self.run = ""  # differs each time that the server is started
+        self.on_count: Callable[[int], None] = lambda _: None  # takes 0 if the count is missing
+        self._count_command = b""
+        self._way: tuple[Dialer, Endpoint, float]
+        self._writers: list[Callback] = []
+        self._write_replies: list[Any] = []
+
+    @classmethod
+    async def open(
+        cls, dialer: Dialer, endpoint: Endpoint, login: Login, timeout: float, turn: Turn
+    ) -> Self:
+        """Connect and log in, or raise HttpError."""
+        connection = await dialer.connect(endpoint, lambda: cls(turn), timeout)
+        try:
+            await connection.log_in(login, timeout)
+            if endpoint.run and endpoint.run != connection.run:
+                raise HttpError(answers.RESTARTED)
+        except BaseException:
+            connection.close()
+            raise
+        connection._way = dialer, endpoint, timeout
+        if login.stamped_prefix:
+            connection._count_command = cls.count_command(login.stamped_prefix + COUNT)
+        return connection
+
+    async def open_beside(self, protocol: type["StoreConnection"]) -> "StoreConnection":
+        """Another connection to this very run of the server, unless this one closes first."""
+        if self.is_open:
+            dialer, endpoint, timeout = self._way
+            endpoint = replace(endpoint, run=self.run)
+            other = await protocol.open(dialer, endpoint, Login(), timeout, self._turn)
+            if self.is_open:
+                return other
+            other.close()
+        raise HttpError(answers.TERMINATED)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # A write that has been given up on must not be retransmitted, and land after a newer one.
+        self.discard_on_close()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.callbacks
+
+    def send(self, command: bytes, callback: Callback) -> None:
+        self.callbacks.append(callback)
+        self.write(command)
+
+    def send_write(self, command: bytes, callback: Callback) -> None:
+        if self._count_command:
+            self._writers.append(callback)
+            callback = self._write_replies.append
+        self.callbacks.append(callback)
+        self.write(command)
+
+    def flush(self) -> None:
+        if self._writers:
+            self._deferred += self._count_command
+            self.callbacks.append(partial(self._answer_writes, self._writers, self._write_replies))
+            self._writers, self._write_replies = [], []
+        Connection.flush(self)
+
+    def _answer_writes(self, writers: list[Callback], replies: list[Any], count: Any) -> None:
+        if type(count) is Failure and count.lost:
+            replies = [count] * len(writers)
+        else:
+            self.on_count(int(count) if type(count) in (int, bytes) else 0)
+        for callback, reply in zip(writers, replies, strict=True):
+            callback(reply)
+
+    async def ask(
+        self,
+        commands: Sequence[bytes],
+        timeout: float = BATCH_TIMEOUT,
+        *,
+        tolerant: bool = False,
+        writes: bool = False,
+    ) -> list[Any]:
+        """The replies. Raise HttpError for any Failure or, if `tolerant`, only for a lost one."""
+        if not self.is_open:
+            raise HttpError(answers.TERMINATED)
+        replies: list[Any] = []
+        finished = asyncio.Event()
+
+        def collect(reply: Any) -> None:
+            replies.append(reply)
+            if len(replies) == len(commands):
+                finished.set()
+
+        if commands:
+            for command in commands:
+                (self.send_write if writes else self.send)(command, collect)
+            try:
+                async with asyncio.timeout(timeout):
+                    await finished.wait()
+            except TimeoutError:
+                self.close(answers.READ_TIMEOUT)
+        for reply in replies:
+            if isinstance(reply, Failure) and (reply.lost or not tolerant):
+                raise HttpError(reply.answer)
+        return replies
+
+    def close(self, answer: Answer = answers.TERMINATED) -> None:
+        """Drop the connection, and fail the commands that have had no reply."""
+        self.is_open = False
+        self.transport.abort()
+        self.flush()
+        while self.callbacks:
+            self.callbacks.popleft()(Failure(answer, lost=True))
+
+    def eof_received(self) -> None:
+        self.close()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.close()
+
+    async def delete(self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT) -> None:
+        await self.ask([self.delete_command(key) for key in keys], timeout, writes=True)
+
+    async def swap(
+        self, swaps: Sequence[Swap], timeout: float = BATCH_TIMEOUT, counted: bool = True
+    ) -> list[bool | Failure]:
+        """Change each key that still has its token. Say whether it had, or why the store won't."""
+        commands = [self.swap_command(*swap) for swap in swaps]
+        replies = await self.ask(commands, timeout, tolerant=True, writes=counted)
+        return [reply if type(reply) is Failure else self.has_swapped(reply) for reply in replies]
+
+    # What each protocol supplies.
+
+    @staticmethod
+    def key_fault(key: bytes) -> str | None:
+        """Why the store cannot hold this key."""
+        raise NotImplementedError
+
+    async def log_in(self, login: Login, timeout: float) -> None:
+        """Set `run`. Raise HttpError if the store must not be used."""
+        raise NotImplementedError
+
+    async def check(self, login: Login, timeout: float) -> None:
+        """Raise HttpError unless the store answers, and allows all that will be asked of it."""
+        raise NotImplementedError
+
+    @staticmethod
+    def get_command(key: bytes) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def item_in(reply: Any) -> Item | None:
+        return None
+
+    @staticmethod
+    def peek_command(key: bytes) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def size_command(key: bytes) -> bytes:
+        """Only needed with `peek_bytes`. The reply is a number."""
+        raise NotImplementedError
+
+    @staticmethod
+    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def delete_command(key: bytes) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def count_command(key: bytes) -> bytes:
+        """Add 1 to the key, if it exists."""
+        raise NotImplementedError
+
+    @staticmethod
+    def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def has_swapped(reply: Any) -> bool:
+        raise NotImplementedError
+
+    def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
+        """Every key with the prefix, some at a time. Nothing else may be asked meanwhile."""
+        raise NotImplementedError
+
+    async def look(
+        self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
+    ) -> list[tuple[Item | None, bytes]]:
+        """Each key's value and flags, and a token for `swap`. This counts as a use of the key."""
+        raise NotImplementedError
+
+    async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
+        """Put a placeholder, which reads as a miss, at each key that has no value.
+
+        Return a token for each placeholder, whoever put it there, and None where there is a value.
+        """
+        raise NotImplementedError
+
+    async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
+        raise NotImplementedError

@@ -1,0 +1,295 @@
+"""A connection to memcached (1.6.13 and later)."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from proxy.net.connection import Turn
+from proxy.net.dialing import Login
+from proxy.net.stores.base import (
+    ABSENT,
+    BATCH_TIMEOUT,
+    RESERVED,
+    Failure,
+    Item,
+    StoreConnection,
+    Swap,
+    unfit,
+)
+from proxy.net.stores.memcached_binary import MemcachedBinary
+from proxy.net.stores.memcached_rules import run_in
+from proxy.net.stores.memcached_text import (
+    LOST_PLACE,
+    Reply,
+    Statistic,
+    classic_swap,
+    is_plain,
+    meta_command,
+    meta_set,
+    read_line,
+    value_line,
+)
+from proxy.protocols.http1 import answers
+from proxy.protocols.http1.answers import Answer, HttpError
+
+MAX_LINE = 4096
+MAX_VALUE = 1 << 30
+# A claim that its mover has abandoned goes away by itself.
+CLAIM_SECONDS = 30
+# Before this, meta commands took no binary keys, and answered OK rather than HD.
+OLDEST_VERSION = (1, 6, 13)
+
+# The settings that a stamped store must not have turned off.
+_NEEDED = {
+    b"cas_enabled": "memcached runs with -C, but keys cannot be moved safely without CAS",
+    b"dump_enabled": "memcached runs with -X, but keys cannot be moved unless they can be listed",
+    b"lru_crawler": "memcached runs with no_lru_crawler, but its keys cannot be listed without",
+}
+
+_UNREACHED_TOKEN = b"%d" % (2**64 - 1)
+_OUT_OF_STEP = answers.bad_response("it is not the meta protocol of memcached").answer
+_NO_SAFE_SWAP = unfit("memcached runs with -M and -B ascii, so this key is unsafe to swap").answer
+
+
+class Memcached(StoreConnection):
+    has_flags = True
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._pieces: list[bytes] = []  # of a reply that is not yet whole
+        self._missing = 0  # the least number of bytes that it lacks
+        self._dump: asyncio.StreamReader | None = None
+        self._statistics: dict[bytes, bytes] = {}  # of a reply that is not yet whole
+        self._settings: dict[bytes, bytes] = {}  # the server's, once a swap has needed them
+        self._binary: StoreConnection | None = None
+        self._opening_binary = asyncio.Lock()
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = True
+        if self._dump is not None:
+            return self._dump.feed_data(data)
+        if self._pieces:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return
+            data, self._pieces = b"".join(self._pieces), []
+        start, size, callbacks = 0, len(data), self.callbacks
+        while start < size:
+            if not callbacks:
+                return self.close(_OUT_OF_STEP)
+            reply: Any
+            if hit := value_line(data, start):
+                line_end = hit.end()
+                end = line_end + int(hit[1]) + 2
+                if end > size:
+                    return self._keep(data[start:], end - size)
+                reply = data[line_end : end - 2]
+                if hit[2]:
+                    reply = Reply.parse([b"VA", *hit[2].split()], reply)
+            elif (end := data.find(b"\r\n", start) + 2) > 1:
+                reply = read_line(data[start : end - 2])
+                if type(reply) is Statistic and len(self._statistics) < MAX_LINE:
+                    self._statistics[reply.name], start = reply.value, end
+                    continue
+                if self._statistics and data[start:end] == b"END\r\n":
+                    reply, self._statistics = self._statistics, {}
+                elif reply is LOST_PLACE:
+                    return self.close(_OUT_OF_STEP)
+            elif size - start > MAX_LINE:
+                return self.close(_OUT_OF_STEP)
+            else:
+                return self._keep(data[start:], 1)
+            start = end
+            callbacks.popleft()(reply)
+
+    def _keep(self, data: bytes, missing: int) -> None:
+        self._pieces, self._missing = [data], missing
+        if missing > MAX_VALUE:
+            self.close(_OUT_OF_STEP)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.callbacks and (self._binary is None or self._binary.is_idle)
+
+    def close(self, answer: Answer = answers.TERMINATED) -> None:
+        if self._binary:
+            self._binary.close(answer)
+        super().close(answer)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        if self._dump is not None:
+            self._dump.feed_eof()
+
+    @staticmethod
+    def key_fault(key: bytes) -> str | None:
+        if len(key) > 186 and (len(key) > 250 or not is_plain(key)):
+            return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
+        return None
+
+    async def log_in(self, login: Login, timeout: float) -> None:
+        (stats,) = await self.ask([b"stats\r\n"], timeout)
+        try:
+            version = tuple(map(int, re.findall(rb"[0-9]+", stats[b"version"])[:3]))
+            self.run = run_in(stats)
+        except (TypeError, KeyError, ValueError):
+            raise HttpError(_OUT_OF_STEP) from None
+        if version < OLDEST_VERSION:
+            found, needed = (".".join(map(str, v)) for v in (version, OLDEST_VERSION))
+            raise unfit(f"the node is memcached {found}, but the proxy needs {needed} or later")
+
+    async def check(self, login: Login, timeout: float) -> None:
+        settings, _ = await self.ask([b"stats settings\r\n", b"mn\r\n"], timeout)
+        for name, cause in _NEEDED.items():
+            if login.stamped_prefix and settings.get(name) == b"no":
+                raise unfit(cause)
+
+    @staticmethod
+    def get_command(key: bytes) -> bytes:
+        return meta_command(b"mg", key, b" v f")
+
+    @staticmethod
+    def item_in(reply: Reply | None) -> Item | None:
+        if reply is None or reply.is_placeholder:
+            return None
+        return Item(reply.value, None, int(reply.flags[b"f"]))
+
+    @staticmethod
+    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
+        return meta_set(key, value, seconds, b" F%d" % flags if flags else b"")
+
+    @staticmethod
+    def delete_command(key: bytes) -> bytes:
+        return meta_command(b"md", key, b"")
+
+    @staticmethod
+    def count_command(key: bytes) -> bytes:
+        return meta_command(b"ma", key, b" v")
+
+    @staticmethod
+    def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
+        if item is None:
+            return meta_command(b"md", key, b" C" + token)
+        if is_plain(key):
+            return classic_swap(key, token, item)
+        condition = b"ME" if token == ABSENT else b"C" + token
+        return meta_set(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
+
+    @staticmethod
+    def has_swapped(reply: Reply) -> bool:
+        return reply.code == b"HD"
+
+    async def swap(
+        self, swaps: Sequence[Swap], timeout: float = BATCH_TIMEOUT, counted: bool = True
+    ) -> list[bool | Failure]:
+        """An `ms` whose item does not fit drops the key's value, even if the token has changed.
+
+        So clients' keys that have no `cas` are swapped apart, with more care.
+        """
+        settled = await self._settle_awkward(swaps, timeout, counted)
+        rest = [swap for index, swap in enumerate(swaps) if index not in settled]
+        results = iter(await super().swap(rest, timeout, counted))
+        return [settled[i] if i in settled else next(results) for i in range(len(swaps))]
+
+    async def _settle_awkward(
+        self, swaps: Sequence[Swap], timeout: float, counted: bool
+    ) -> dict[int, bool | Failure]:
+        """The results, by index, of the swaps that must not be left to `ms`."""
+        awkward = {
+            index: (key, token, item)
+            for index, (key, token, item) in enumerate(swaps)
+            if item and not is_plain(key) and RESERVED not in key
+        }
+        if not awkward:
+            return {}
+        if not self._settings:
+            (self._settings,) = await self.ask([b"stats settings\r\n"], timeout)
+        if self._settings.get(b"evictions") == b"off":
+            done = await self._swap_in_binary(list(awkward.values()), timeout, counted)
+            return dict(zip(awkward, done, strict=True))
+        # This server may drop any key for want of memory, but must not for an item that is too
+        # large. A `cas` that can store nothing finds those.
+        trials = [
+            classic_swap(b"_" * len(k), _UNREACHED_TOKEN, item) for k, _, item in awkward.values()
+        ]
+        replies = await self.ask(trials, timeout, tolerant=True)
+        return {i: r for i, r in zip(awkward, replies, strict=True) if type(r) is Failure}
+
+    async def _swap_in_binary(
+        self, swaps: Sequence[Swap], timeout: float, counted: bool
+    ) -> Sequence[bool | Failure]:
+        try:
+            if self._settings.get(b"binding_protocol") == b"ascii":
+                raise HttpError(_NO_SAFE_SWAP)
+            async with self._opening_binary:
+                if not (self._binary and self._binary.is_open):
+                    self._binary = await self.open_beside(MemcachedBinary)
+        except HttpError as error:
+            return [Failure(error.answer, refused=True)] * len(swaps)
+        done = await self._binary.swap(swaps, timeout)
+        await self.ask([b"mn\r\n"], timeout, writes=counted)  # to raise the count
+        return done
+
+    async def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
+        self._dump = dump = asyncio.StreamReader()
+        dump.set_transport(self.transport)
+        deadline = time.monotonic() + BATCH_TIMEOUT
+        while True:
+            # `metadump all` follows the LRU lists, and under load skips most keys.
+            self.write(b"lru_crawler metadump hash\r\n")
+            partial, last = b"", b""
+            while not last:
+                *lines, partial = (partial + await _read_some(dump, partial)).split(b"\n")
+                keys = (line.partition(b" ")[0][4:] for line in lines if line[:4] == b"key=")
+                yield [key for key in map(unquote_to_bytes, keys) if key.startswith(prefix)]
+                # From 1.6.43 on, a dump begins with OK.
+                if lines and not lines[-1].startswith((b"key=", b"OK")):
+                    last = lines[-1].strip()
+            if last == b"END":
+                self._dump = None
+                return
+            # The crawler does one job at a time, and none while the hash table grows.
+            if not last.startswith((b"BUSY", b"ERROR locked")) or time.monotonic() > deadline:
+                raise HttpError(Failure.of_store(last.decode(errors="replace")).answer)
+            await asyncio.sleep(0.05)
+
+    async def look(
+        self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
+    ) -> list[tuple[Item | None, bytes]]:
+        replies = await self.ask([meta_command(b"mg", key, b" v f c") for key in keys], timeout)
+        if any(reply and reply.flags[b"c"] == b"0" for reply in replies):
+            raise unfit("memcached runs with -C, so it cannot compare values")
+        return [(self.item_in(reply), reply.flags[b"c"] if reply else ABSENT) for reply in replies]
+
+    async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
+        # N makes an empty item on a miss. It is marked W for us, and Z for whoever comes later.
+        commands = [meta_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
+        return [
+            (reply.flags[b"c"] if reply.is_placeholder else None)
+            if isinstance(reply, Reply)
+            else reply or Failure.of_store("out of memory")
+            for reply in await self.ask(commands, tolerant=True)
+        ]
+
+    async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
+        items: list[Item | None] = []
+        for reply in await self.ask([meta_command(b"mg", key, b" v f t u") for key in keys]):
+            seconds = 0 if reply is None or reply.is_placeholder else int(reply.flags[b"t"])
+            lifetime = None if seconds < 0 else seconds
+            items.append(Item(reply.value, lifetime, int(reply.flags[b"f"])) if seconds else None)
+        return items
+
+
+async def _read_some(dump: asyncio.StreamReader, partial: bytes) -> bytes:
+    try:
+        async with asyncio.timeout(6 * BATCH_TIMEOUT):
+            data = await dump.read(1 << 16)
+    except TimeoutError:
+        raise HttpError(answers.READ_TIMEOUT) from None
+    if not data or len(partial) > MAX_LINE:
+        raise HttpError(answers.TERMINATED)
+    return data

@@ -1,0 +1,197 @@
+"""Redis's RESP2 (Redis 6 and later), read and written by hiredis."""
+
+import re
+import secrets
+from collections.abc import AsyncGenerator, Callable, Sequence
+from hashlib import sha1
+from typing import Any, NamedTuple
+
+import hiredis
+from hiredis import ProtocolError, Reader
+
+from proxy.net.connection import Turn
+from proxy.net.dialing import Login
+from proxy.net.stores.base import (
+    ABSENT,
+    BATCH_TIMEOUT,
+    RESERVED,
+    Failure,
+    Item,
+    StoreConnection,
+    unfit,
+)
+from proxy.protocols.http1 import answers
+from proxy.protocols.http1.answers import HttpError
+
+MAX_KEY = 4096
+# Redis makes a copy of each reply, so what is asked for at once must be bounded.
+PEEK_BYTES = 128 << 10
+_LAST_PEEKED = b"%d" % (PEEK_BYTES - 1)
+
+# Its own annotation allows only one word.
+pack_command: Callable[[tuple[object, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]
+
+_PLACEHOLDER = b"\x00ringproxy is moving this key\x00"
+_OUT_OF_STEP = answers.bad_response("it is not Redis's protocol").answer
+
+# WATCH would not do: deleting a key that does not exist trips no watch. A placeholder has no
+# lifetime, or the volatile-ttl policy would evict each before it could be filled.
+_CLAIM = """
+local kind = redis.call('TYPE', KEYS[1]).ok
+if kind == 'none' then redis.call('SET', KEYS[1], ARGV[1]) return ARGV[1] end
+if kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, #ARGV[2] - 1) == ARGV[2] then
+    return redis.call('GET', KEYS[1])
+end"""
+# With no further arguments, the key is deleted.
+_SWAP = """
+local old = redis.call('GET', KEYS[1])
+if (old and redis.sha1hex(old) or '') ~= ARGV[1] then return 0 end
+if ARGV[2] then redis.call('SET', KEYS[1], unpack(ARGV, 2)) else redis.call('DEL', KEYS[1]) end
+return 1"""
+# A full Redis lets a script go on once it has begun to write, and the stamp must be kept up.
+_EVEN_IF_FULL = "redis.call('DEL', KEYS[1] .. '-')"
+_COUNT = f"""
+if redis.call('GET', KEYS[1]) then {_EVEN_IF_FULL} return redis.call('INCRBY', KEYS[1], 1) end"""
+
+
+class _Placeholder(NamedTuple):
+    value: bytes
+
+
+def _token(value: bytes | _Placeholder | None) -> bytes:
+    if value is None:
+        return ABSENT
+    data = value.value if isinstance(value, _Placeholder) else value
+    return sha1(data, usedforsecurity=False).hexdigest().encode()
+
+
+class Redis(StoreConnection):
+    has_snapshots = True
+    peek_bytes = PEEK_BYTES
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._reader = Reader(replyError=Failure.of_store, notEnoughData=...)  # type: ignore[arg-type]
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = True
+        reader, callbacks = self._reader, self.callbacks
+        reader.feed(data)
+        try:
+            while (reply := reader.gets()) is not ...:
+                if not callbacks:
+                    return self.close(_OUT_OF_STEP)
+                if type(reply) is bytes and reply.startswith(_PLACEHOLDER):
+                    reply = _Placeholder(reply)
+                callbacks.popleft()(reply)
+        except ProtocolError:
+            self.close(_OUT_OF_STEP)
+
+    async def log_in(self, login: Login, timeout: float) -> None:
+        commands = []
+        if login.password:
+            commands.append(pack_command(("AUTH", login.username or "default", login.password)))
+        if login.database:
+            commands.append(pack_command(("SELECT", login.database)))
+        if login.stamped_prefix:
+            commands.append(pack_command(("INFO", "server")))
+        replies = await self.ask(commands, timeout)
+        if login.stamped_prefix:
+            run = re.search(rb"run_id:(\w+)", replies[-1])
+            self.run = run[1].decode() if run else "unknown"
+
+    async def check(self, login: Login, timeout: float) -> None:
+        """Redis looks at permissions before arguments, so none of these has to do anything."""
+        key = login.stamped_prefix + RESERVED + b"check"
+        trials: list[tuple[object, ...]] = [("PING",)]
+        if login.stamped_prefix:
+            trials += [(verb, key) for verb in ("GET", "STRLEN", "TYPE", "PTTL", "DEL")]
+            trials += [("GETRANGE", key, 0, 0), ("SET", key, "", "XX"), ("SCAN", "x")]
+            trials.append(("EVAL", "return 1", 1, key))
+            trials.append(("INCRBY", key, "x"))
+        replies = await self.ask(list(map(pack_command, trials)), timeout, tolerant=True)
+        for (verb, *_), reply in zip(trials, replies, strict=True):
+            if isinstance(reply, Failure):
+                error = HttpError(reply.answer)
+                if "READONLY" in str(error):
+                    raise unfit("the node is a read-only replica; promote it first")
+                if "NOPERM" in str(error) or "unknown command" in str(error):
+                    raise unfit(f"the proxy needs the command {verb}, but {error}")
+                if "LOADING" in str(error) or "NOAUTH" in str(error) or "BUSY" in str(error):
+                    raise error
+
+    @staticmethod
+    def key_fault(key: bytes) -> str | None:
+        if len(key) > MAX_KEY:
+            return f"the key is too long: the limit is {MAX_KEY:,} bytes with the prefix"
+        return None
+
+    @staticmethod
+    def get_command(key: bytes) -> bytes:
+        return pack_command((b"GET", key))
+
+    @staticmethod
+    def peek_command(key: bytes) -> bytes:
+        return pack_command((b"GETRANGE", key, b"0", _LAST_PEEKED))
+
+    @staticmethod
+    def size_command(key: bytes) -> bytes:
+        return pack_command((b"STRLEN", key))
+
+    @staticmethod
+    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
+        return pack_command(
+            (b"SET", key, value, b"EX", seconds) if seconds else (b"SET", key, value)
+        )
+
+    @staticmethod
+    def delete_command(key: bytes) -> bytes:
+        return pack_command((b"DEL", key))
+
+    @staticmethod
+    def count_command(key: bytes) -> bytes:
+        return pack_command(("EVAL", _COUNT, 1, key))
+
+    @staticmethod
+    def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
+        script = _EVEN_IF_FULL + _SWAP if RESERVED in key else _SWAP
+        value = (item.value,) if item else ()
+        lifetime = ("PX", round(item.seconds * 1000)) if item and item.seconds else ()
+        return pack_command(("EVAL", script, 1, key, token, *value, *lifetime))
+
+    @staticmethod
+    def has_swapped(reply: Any) -> bool:
+        return bool(reply)
+
+    async def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
+        pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", prefix) + b"*"
+        cursor = b"0"
+        while True:
+            # A key of another type was not written through the proxy.
+            command = ("SCAN", cursor, "MATCH", pattern, "COUNT", 1000, "TYPE", "string")
+            ((cursor, keys),) = await self.ask([pack_command(command)])
+            yield keys
+            if cursor == b"0":
+                return
+
+    async def look(
+        self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
+    ) -> list[tuple[Item | None, bytes]]:
+        values = await self.ask([self.get_command(key) for key in keys], timeout)
+        return [(Item(value) if type(value) is bytes else None, _token(value)) for value in values]
+
+    async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
+        ours = _PLACEHOLDER + secrets.token_bytes(8)
+        commands = [pack_command(("EVAL", _CLAIM, 1, key, ours, _PLACEHOLDER)) for key in keys]
+        replies = await self.ask(commands, tolerant=True)
+        return [_token(reply) if type(reply) is _Placeholder else reply for reply in replies]
+
+    async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
+        commands = [pack_command((verb, key)) for key in keys for verb in ("GET", "PTTL")]
+        replies = await self.ask(commands)
+        return [
+            Item(value, None if milliseconds == -1 else milliseconds / 1000)
+            if type(value) is bytes and (milliseconds == -1 or milliseconds > 0)
+            else None
+            for value, milliseconds in zip(replies[::2], replies[1::2], strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""The rules and framing of each protocol, with no I/O."""

@@ -1,0 +1,1 @@
+"""Takes a change from request to commit, and tells the workers how things stand."""

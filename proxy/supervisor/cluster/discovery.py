@@ -1,0 +1,100 @@
+"""Keeping the membership in step with a name in DNS."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+
+from config.address import Address
+from config.node import NodeSpec
+from config.sections import DiscoverySettings
+from proxy.supervisor.cluster.changes import Changes
+from proxy.supervisor.errors import Busy, Refusal
+from proxy.supervisor.health.resolver import LookupFailed, Resolver
+from proxy.supervisor.state.membership import Member, Membership
+
+log = logging.getLogger(__name__)
+
+
+class Discovery:
+    def __init__(self, settings: DiscoverySettings, resolver: Resolver, changes: Changes) -> None:
+        self._settings = settings
+        self._resolver = resolver
+        self._changes = changes
+        self._missing_since: dict[str, float] = {}
+        self._down_since: dict[str, float] = {}
+        self._trouble = ""
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.interval)
+            await self.refresh()
+
+    async def refresh(self) -> None:
+        """If the look-up fails or finds nothing, the last good set stands."""
+        try:
+            await self._apply(await self._look_up())
+        except (LookupFailed, Refusal, ValueError) as error:
+            if str(error) != self._trouble:
+                log.warning("discovery: keeping the present nodes: %s", error)
+            self._trouble = str(error)
+        else:
+            self._trouble = ""
+
+    async def _look_up(self) -> list[NodeSpec]:
+        if name := self._settings.dns:
+            ips = await self._resolver.addresses(name.host)
+            found = [Address(ip, name.port, name.tls) for ip in ips]
+            return [NodeSpec(address=at.url if at.tls else str(at)) for at in found]
+        # A target is named by its host, so a pod keeps its keys when its address changes.
+        targets = await self._resolver.services(self._settings.srv or "")
+        ports = Counter(host for host, _ in targets)
+        return [
+            NodeSpec(name=host if ports[host] == 1 else f"{host}:{port}", address=f"{host}:{port}")
+            for host, port in targets
+        ]
+
+    async def _apply(self, found: list[NodeSpec]) -> None:
+        cluster, now = self._changes.cluster, time.monotonic()
+        names, addresses = {node.name for node in found}, {str(node.target) for node in found}
+        self._missing_since = {
+            name: self._missing_since.get(name, now)
+            for name in cluster.layout.membership.by_name
+            if name not in names
+        }
+        cluster.set_vanished(set(self._missing_since))
+
+        # A store that is being drained is given up on only when it has been down for a while.
+        self._down_since = {name: self._down_since.get(name, now) for name in cluster.unusable}
+
+        def is_over(since: dict[str, float], node: Member) -> bool:
+            return node.name in since and now - since[node.name] >= self._settings.grace
+
+        def follow(membership: Membership) -> Membership:
+            present = membership.by_name
+            missing = [node for node in membership.nodes if node.name not in names]
+            lingering = [
+                node
+                for node in missing
+                if not (node.draining or str(node.target) in addresses)
+                and not is_over(self._missing_since, node)
+            ]
+            draining = [n for n in missing if n.draining and not is_over(self._down_since, n)]
+            listed = [
+                present[node.name].but(address=node.address) if node.name in present else node
+                for node in found
+            ]
+            return membership.replace([*listed, *lingering], draining)
+
+        def only_the_dead(membership: Membership) -> Membership:
+            for name in self._down_since.keys() - follow(membership).by_name.keys():
+                membership = membership.remove(name) if name in membership.by_name else membership
+            return membership
+
+        if follow(cluster.layout.membership) != cluster.layout.membership:
+            try:
+                await self._changes.make(follow, source="dns")
+            except Busy:
+                # The transition may be waiting for a dead node.
+                await self._changes.make(only_the_dead, source="dns")
+                raise

@@ -1,0 +1,80 @@
+"""A membership together with its ring, ready to be sent to workers."""
+
+import time
+from dataclasses import dataclass
+
+from proxy.ipc.channel import SharedTable, map_table
+from proxy.ipc.messages import RingView
+from proxy.supervisor.errors import Invalid, Unavailable
+from proxy.supervisor.state.membership import Membership
+from ring import Placement, Ring, RingError
+
+
+class SharedRing:
+    """A ring in shared memory, and its measurements. Building one is slow: do it in a thread."""
+
+    def __init__(self, weights: dict[str, float], placement: Placement) -> None:
+        started = time.perf_counter()
+        try:
+            self.table = SharedTable(Ring(weights, placement).table)
+            self.ring = Ring(weights, placement, table=map_table(self.table.fd))
+        except RingError as error:
+            raise Invalid(str(error), "weight") from None
+        except (OSError, MemoryError) as error:
+            raise Unavailable(f"there is no room for the new ring: {error}") from None
+        self.shares = self.ring.shares()
+        self.view = RingView(self.ring.fingerprint(), weights, placement)
+        self.build_seconds = time.perf_counter() - started
+
+    @property
+    def peak_to_mean(self) -> float:
+        """The greatest ratio of a node's share to what its weight entitles it to."""
+        weights = self.view.weights
+        total = sum(weights.values())
+        return max((s * total / weights[name] for name, s in self.shares.items()), default=0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    membership: Membership
+    after: SharedRing
+    before: SharedRing | None = None  # while keys are handed over
+    ramp_source: SharedRing | None = None
+
+    @property
+    def rings(self) -> list[SharedRing]:
+        return [shared for shared in (self.after, self.before, self.ramp_source) if shared]
+
+    def holder(self, key: bytes) -> str:
+        """The name of the store that had a key when the transition began; "" if none had."""
+        transition = self.membership.transition
+        if not (transition and self.before and self.before.ring.names):
+            return ""
+        name = self.before.ring.owner(key)
+        return transition.holders.get(name, name)
+
+    def is_stray(self, store: str, key: bytes) -> bool:
+        """Whether a key is on a store that did not have it when the transition began."""
+        return self.holder(key) != store
+
+    def destination(self, store: str, key: bytes) -> str | None:
+        """Where a key on a store belongs. None if no read could have found it there."""
+        owner, transition = self.after.ring.owner(key), self.membership.transition
+        assert transition is not None
+        return owner if owner == store or transition.strays or self.holder(key) == store else None
+
+    def successor(self, membership: Membership) -> tuple["Layout", float]:
+        """The layout for another membership, and the fraction of keys that it moves."""
+        built = self.rings
+
+        def ring_for(weights: dict[str, float]) -> SharedRing:
+            if not any(shared.view.weights == weights for shared in built):
+                built.append(SharedRing(weights, self.after.view.placement))
+            return next(shared for shared in built if shared.view.weights == weights)
+
+        after, before, ramp_source = ring_for(membership.weights), None, None
+        if transition := membership.transition:
+            before = ring_for(transition.before) if transition.handoff else None
+            ramp_source = ring_for(transition.ramp_source) if transition.ramp else None
+        moved = 0.0 if after is self.after else self.after.ring.moved(after.ring)
+        return Layout(membership, after, before, ramp_source), moved

@@ -1,0 +1,103 @@
+"""The supervisor's own requests to an HTTP node.
+
+An HTTP library would not do: the liveness probe is malformed on purpose, and a purge must reach a
+cache with exactly the bytes that it came with.
+"""
+
+import asyncio
+from typing import cast
+
+from proxy.protocols.http1 import answers
+from proxy.protocols.http1.answers import HttpError
+from proxy.protocols.http1.body import UNTIL_EOF, open_body
+from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
+from proxy.protocols.http1.response import check_partial_response, read_response
+
+
+class HttpStream(asyncio.Protocol):
+    """A connection that takes one request at a time."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self._loop = asyncio.get_running_loop()
+        self._status: asyncio.Future[int] | None = None
+        self._buffer = b""
+        self._any_word_will_do = False
+
+    async def ping(self) -> bytes:
+        """Return the first that the server says, which is nothing if it closes.
+
+        Servers refuse two Host fields as they parse, so no cache will wait for its origin.
+        """
+        return await self.say(b"OPTIONS * HTTP/1.1\r\nHost: ringproxy\r\nHost: probe" + HEAD_END)
+
+    async def say(self, words: bytes) -> bytes:
+        """As `ping`, with other words."""
+        self._any_word_will_do = True
+        try:
+            await self.status_of(words)
+        except HttpError:
+            return b""
+        return self._buffer
+
+    def status_of(self, request: bytes) -> asyncio.Future[int]:
+        """Send a whole request. The future has the response's status, or else an HttpError."""
+        if not self.is_open or self.transport.is_closing():
+            raise HttpError(answers.TERMINATED)
+        self._status = self._loop.create_future()
+        self.transport.write(request)
+        if self._buffer:
+            self.data_received(b"")
+        return self._status
+
+    def close(self) -> None:
+        self.is_open = False
+        if self.transport.get_write_buffer_size():
+            self.transport.abort()  # Closing would wait for a node that does not read.
+        else:
+            self.transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._status is None and len(self._buffer) < MAX_HEAD:
+            self._buffer += data  # The node has not waited for the first request.
+            return
+        if self._status is None or self._status.done():
+            return self.close()
+        try:
+            self._buffer += data
+            status = 0 if self._any_word_will_do else self._read(self._buffer)
+        except HttpError as error:
+            self._status.set_exception(error)
+        else:
+            if status is not None:
+                self._status.set_result(status)
+
+    def eof_received(self) -> None:
+        self.connection_lost(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.is_open = False
+        if self._status is not None and not self._status.done():
+            self._status.set_exception(HttpError(answers.TERMINATED))
+
+    def _read(self, data: bytes) -> int | None:
+        """The final status, once its head is whole."""
+        while True:
+            head, end, data = data.partition(HEAD_END)
+            if not end:
+                check_partial_response(head)
+                self._buffer = head
+                return None
+            rules, length = read_response(head, to_head=False)
+            if rules.status >= 200:
+                break
+
+        # The status is the answer. The connection is kept only if the whole body came with it.
+        self._buffer, body = b"", open_body(length, answers.bad_response)
+        _, rest = body.feed(data)
+        if length == UNTIL_EOF or rest or not (body.done and rules.keep_alive):
+            self.close()
+        return rules.status

@@ -1,0 +1,84 @@
+"""The stored document. Every later release must be able to read what this one writes."""
+
+import json
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from pydantic import Field, ValidationError
+from pydantic_core import from_json
+
+from config.node import NodeSpec
+from config.settings import Settings
+from config.types import Model
+from config.wording import dotted, explain
+from proxy.supervisor.errors import StartError
+from proxy.supervisor.state.membership import Membership
+
+FORMAT = 2
+MAX_HISTORY = 200
+
+
+class Event(Model):
+    """One change of membership."""
+
+    version: int
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    source: str = Field(description="What asked for the change, such as api, config or dns.")
+    summary: str
+    moved: float = Field(description="The fraction of the key space that changed owner.")
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
+
+
+class State(Model):
+    format: int = 1  # the oldest that can express the rest; `dump` sees to it
+    shape: dict[str, Any] = Field(default_factory=dict)  # see `shape_of`
+    membership: Membership = Membership()
+    configured: tuple[NodeSpec, ...] = ()  # the config's `nodes`, as last read
+    history: tuple[Event, ...] = ()  # the oldest first
+
+    def after(self, event: Event, membership: Membership) -> Self:
+        return self.but(membership=membership, history=(*self.history, event)[-MAX_HISTORY:])
+
+    def dump(self) -> bytes:
+        membership = self.membership
+        is_new = membership.epoch or any(node.id or node.keys for node in membership.nodes)
+        return self.model_copy(update={"format": 2 if is_new else 1}).model_dump_json().encode()
+
+    @classmethod
+    def parse(cls, document: bytes, where: str) -> Self:
+        try:
+            content = from_json(document, allow_inf_nan=False)
+            if content["format"] > FORMAT:
+                raise StartError(f"{where} was written by a newer release of ringproxy")
+            if "membership" not in content:
+                raise StartError(f"{where} is damaged: it has no membership")
+            return cls.model_validate(content)
+        except ValidationError as error:
+            location, cause = explain(error)[0]
+            raise StartError(f"{where} is damaged: {dotted(location)}: {cause}") from None
+        except (ValueError, KeyError, TypeError):
+            raise StartError(f"{where} is damaged: it is not ringproxy's JSON") from None
+
+
+def shape_of(settings: Settings) -> dict[str, Any]:
+    """The settings that decide, along with the membership, where a request goes."""
+    # Only those in use are listed, since 0.1.0 refuses a shape that has names which it lacks.
+    query = {"query.ignore": sorted(set(settings.query.ignore)), "query.sort": settings.query.sort}
+    return {name: value for name, value in query.items() if value} | {
+        "backend": settings.backend,
+        "key": list(settings.key),
+        "ring.placement": settings.ring.placement,
+        "ring.vnodes": settings.ring.vnodes,
+        "ring.key_hash": settings.ring.key_hash,
+        "store.key_prefix": settings.store.key_prefix,
+        "store.database": settings.store.database,
+    }
+
+
+def shape_differences(ours: dict[str, Any], theirs: dict[str, Any], whose: str) -> str:
+    return "; ".join(
+        f"{name} is {json.dumps(ours.get(name))} here but {json.dumps(theirs.get(name))} in {whose}"
+        for name in theirs | ours
+        if theirs and ours.get(name) != theirs.get(name)
+    )

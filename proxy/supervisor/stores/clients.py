@@ -1,0 +1,160 @@
+"""The supervisor's own connections to stores."""
+
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+
+from config.settings import Settings
+from proxy.net.connection import Turn
+from proxy.net.dialing import Dialer, Endpoint
+from proxy.net.stores import PROTOCOLS
+from proxy.net.stores.base import (
+    ABSENT,
+    COUNT,
+    RESERVED,
+    STAMP,
+    Failure,
+    Item,
+    StoreConnection,
+    unfit,
+)
+from proxy.protocols.http1.answers import HttpError
+from proxy.supervisor.cluster.totals import Totals
+from proxy.supervisor.stores.key_list import KeyList
+from proxy.supervisor.stores.stamp import Reading, Stamp
+from proxy.supervisor.worker_config import login_of
+
+log = logging.getLogger(__name__)
+
+MAX_STAMP_BYTES = 500_000
+
+
+class StoreClients:
+    """Also the Sender of deletes. What cannot be done raises HttpError."""
+
+    def __init__(self, settings: Settings, dialer: Dialer, totals: Totals) -> None:
+        self.prefix = settings.store.key_prefix.encode()
+        self.protocol = PROTOCOLS[settings.backend]
+        self.foreign_prefixes: set[bytes] = set()
+        self._login = login_of(settings)
+        self._timeout = settings.health.timeout
+        self._directory = settings.state.path.parent
+        self._dialer = dialer
+        self._totals = totals
+        self._turn = Turn()
+        self._shared: dict[Endpoint, StoreConnection] = {}
+        self._dialing: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def connect(self, endpoint: Endpoint) -> StoreConnection:
+        """A connection that the caller must close."""
+        return await self.protocol.open(
+            self._dialer, endpoint, self._login, self._timeout, self._turn
+        )
+
+    async def probe(self, endpoint: Endpoint) -> None:
+        with contextlib.closing(await self.connect(endpoint)) as connection:
+            await connection.check(self._login, self._timeout)
+
+    async def read_stamp(self, connection: StoreConnection) -> Reading:
+        keys = [self.prefix + STAMP, self.prefix + COUNT]
+        (stamp, stamp_token), (count, count_token) = await connection.look(keys, self._timeout)
+        number = int(count.value) if count and count.value.strip().isdigit() else 0
+        parsed = Stamp.parse(stamp.value) if stamp else None
+        return Reading(connection.run, parsed, stamp_token, number, count_token)
+
+    async def write_stamp(
+        self, connection: StoreConnection, reading: Reading, stamp: Stamp
+    ) -> bool | Failure:
+        """Replace the stamp that was read. False if it has changed since."""
+        key, data = self.prefix + STAMP, stamp.model_dump_json().encode()
+        swaps = [(key, reading.stamp_token, Item(data))]
+        (done,) = await connection.swap(swaps, self._timeout, counted=False)
+        # A full memcached with -M drops the old value as it refuses the new. It keeps values by
+        # size, so that may have made room, or there may be some among the larger ones.
+        size = len(data)
+        while (
+            isinstance(done, Failure)
+            and "out of memory" in str(HttpError(done.answer))
+            and size < MAX_STAMP_BYTES
+        ):
+            item, size = Item(data.ljust(size)), size + size // 5
+            swaps = [(key, token, item) for token in (reading.stamp_token, ABSENT)]
+            replaced, added = await connection.swap(swaps, self._timeout, counted=False)
+            done = replaced is True or added
+        return done
+
+    async def write_count(
+        self, connection: StoreConnection, reading: Reading, count: int
+    ) -> bool | Failure:
+        """As `write_stamp`, and only after it: the stamp records any evidence that this erases."""
+        swaps = [(self.prefix + COUNT, reading.count_token, Item(b"%d" % count))]
+        (done,) = await connection.swap(swaps, self._timeout, counted=False)
+        return done
+
+    async def is_empty(self, endpoint: Endpoint) -> bool:
+        with contextlib.closing(await self.connect(endpoint)) as connection:
+            async with contextlib.aclosing(connection.scan(self.prefix)) as scan:
+                async for keys in scan:
+                    if any(RESERVED not in key for key in keys):
+                        return False
+        return True
+
+    @contextlib.asynccontextmanager
+    async def listing(
+        self, endpoint: Endpoint, wanted: Callable[[bytes], bool] = bool
+    ) -> AsyncIterator[KeyList]:
+        assert self.prefix  # Without one, the keys may be other programs'.
+        with contextlib.closing(
+            KeyList(self.prefix, self.foreign_prefixes, self._directory)
+        ) as listed:
+            try:
+                with contextlib.closing(await self.connect(endpoint)) as connection:
+                    async for keys in connection.scan(self.prefix):
+                        listed.add([key for key in keys if RESERVED in key or wanted(key)])
+            except OSError as error:
+                raise unfit(f"there is no room to list the node's keys: {error}") from None
+            yield listed
+
+    async def count_keys(self, endpoint: Endpoint, wanted: Callable[[bytes], bool] = bool) -> int:
+        async with self.listing(endpoint, wanted) as listed:
+            return listed.count()
+
+    async def wipe(
+        self,
+        name: str,
+        endpoint: Endpoint,
+        reason: str,
+        evidence: str,
+        check: Callable[[], None],
+        wanted: Callable[[bytes], bool] = bool,
+    ) -> None:
+        """Delete the pool's keys. `check` raises if the evidence may no longer hold."""
+        async with self.listing(endpoint, wanted) as listed:
+            if count := listed.count():
+                log.warning("deleting %d keys from node %s: %s", count, name, evidence)
+            with contextlib.closing(await self.connect(endpoint)) as connection:
+                for keys in listed:
+                    check()
+                    await connection.delete(keys)
+                    self._totals.note_deleted(name, reason, len(keys))
+
+    async def deliver(self, endpoint: Endpoint, payload: bytes) -> int | None:
+        """An error counts as silence: a Redis that is still loading has not deleted anything."""
+        try:
+            async with asyncio.timeout(self._timeout), self._dialing[endpoint]:
+                connection = self._shared.get(endpoint)
+                if connection is None or not connection.is_open:
+                    connection = self._shared[endpoint] = await self.connect(endpoint)
+            await connection.delete([payload], self._timeout)
+        except (HttpError, TimeoutError):
+            return None
+        return 204
+
+    def close_idle(self) -> None:
+        for endpoint, connection in list(self._shared.items()):
+            if connection.is_idle:
+                self._shared.pop(endpoint).close()
+        for endpoint in [e for e, lock in self._dialing.items() if not lock.locked()]:
+            del self._dialing[endpoint]

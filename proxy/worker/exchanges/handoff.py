@@ -1,0 +1,37 @@
+"""The exchange of the handoff listener, where a cache asks for a key from its previous owner."""
+
+from proxy.protocols.http1 import answers
+from proxy.protocols.http1.fields import named
+from proxy.protocols.http1.purges import is_under
+from proxy.worker.exchanges.forward import Forward
+from proxy.worker.pools.connections import Reuse
+
+_HANDOFF = named(b"ring-handoff")
+_READS_ONLY = answers.failure(
+    405, "http_request_denied", "the handoff listener takes GET and HEAD", b"\r\nAllow: GET, HEAD"
+)
+_NO_PURGES = answers.failure(403, "http_request_denied", "the handoff listener takes no purges")
+_NO_SOURCE = answers.failure(503, "destination_unavailable", "Ring-Handoff names no usable node")
+
+
+class Handoff(Forward):
+    __slots__ = ()
+
+    def start(self) -> None:
+        request = self.request
+        if request.method not in (b"GET", b"HEAD") or request.length:
+            return self.fail(_READS_ONLY)
+        if is_under(request.target, self.downstream.worker.config.purge_paths):
+            return self.fail(_NO_PURGES)
+        field = _HANDOFF.search(request.fields)
+        name = field[1].rstrip().decode(errors="replace") if field else ""
+        node = self.downstream.worker.nodes.get(name)
+        if node is None or not node.usable:
+            return self.fail(_NO_SOURCE)
+        node.counters.handoffs += 1
+        # Our own fields were added on the first pass, and the cache may key on them as they are.
+        remover = request.rules.remover
+        fields = remover.remove(request.fields) if remover else request.fields
+        line = b"%b %b HTTP/1.1" % (request.method, request.target)
+        self._head = line + fields + b"\r\nRing-Fill: 1"
+        self._try(node, Reuse.ALWAYS)

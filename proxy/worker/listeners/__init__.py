@@ -1,0 +1,1 @@
+"""The clients' side: sockets, limits and routes."""

@@ -1,0 +1,1 @@
+"""The nodes' side: choosing a node for a key, and the connections to it."""
