@@ -40,6 +40,12 @@ class Address:
     def is_loopback(self) -> bool:
         return is_loopback(self.host)
 
+    def overlaps(self, other: "Address") -> bool:
+        """Whether one connection could be meant for a listener on either."""
+        hosts = {"127.0.0.1" if each.host == "localhost" else each.host for each in (self, other)}
+        covers_both = "::" in hosts or ("0.0.0.0" in hosts and not any(":" in h for h in hosts))
+        return self.port == other.port and (len(hosts) == 1 or covers_both)
+
 
 def is_loopback(host: str) -> bool:
     ip = _as_ip(host)

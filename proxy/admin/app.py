@@ -28,22 +28,22 @@ _LARGE_BODY = web.AppKey("large_body", asyncio.Lock)
 
 
 @contextlib.asynccontextmanager
-async def admin_server(supervisor: Supervisor, token: str | None) -> AsyncIterator[None]:
-    connections = Connections(supervisor.file_limit)
+async def admin_server(supervisor: Supervisor) -> AsyncIterator[None]:
+    connections = Connections(supervisor.setup.file_limit)
     middlewares = [as_problems, connections.middleware()]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY)
     app[_LARGE_BODY] = asyncio.Lock()
     for route in routes:
         # aiohttp's own pattern for a name would not match braces.
         path = route.path.replace("{name}", "{name:[^/]+}")
-        app.add_routes([web.route(route.method, path, partial(_serve, supervisor, token, route))])
+        app.add_routes([web.route(route.method, path, partial(_serve, supervisor, route))])
     app.router.add_get("/static/{file}", page.serve_file)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
     assert runner.server is not None
-    tls = supervisor.certificates.admin
-    context = tls.context if tls else None
-    serving = connections.serve(supervisor.admin_socket, runner.server, context)
+    serving = connections.serve(
+        supervisor.setup.admin_sockets[0], runner.server, lambda: supervisor.setup.admin_tls
+    )
     try:
         async with asyncio.TaskGroup() as group:
             task = group.create_task(serving)
@@ -53,12 +53,10 @@ async def admin_server(supervisor: Supervisor, token: str | None) -> AsyncIterat
         await runner.cleanup()
 
 
-async def _serve(
-    supervisor: Supervisor, token: str | None, route: Route, request: web.Request
-) -> web.Response:
+async def _serve(supervisor: Supervisor, route: Route, request: web.Request) -> web.Response:
     options = body = None
     if not route.public:
-        check_caller(request, token)
+        check_caller(request, supervisor.setup.admin_token)
         try:
             # An unknown option is an error, or a mistyped dry_run would make the change.
             options = route.options.model_validate(_unique(list(request.query.items())))
@@ -75,7 +73,7 @@ async def _serve(
     response = web.json_response(text=answer.model_dump_json() + "\n", status=route.status)
     response.headers["Cache-Control"] = "no-store"
     if not route.public:
-        response.etag = str(supervisor.cluster.layout.membership.version)
+        response.etag = str(supervisor.pools.all[0].cluster.layout.membership.version)
     return response
 
 

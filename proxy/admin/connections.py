@@ -50,7 +50,7 @@ class Connections:
         self,
         listener: socket.socket,
         factory: Callable[[], asyncio.Protocol],
-        tls: ssl.SSLContext | None,
+        tls: Callable[[], ssl.SSLContext | None],
     ) -> None:
         """Accept until cancelled."""
         loop = asyncio.get_running_loop()
@@ -68,7 +68,7 @@ class Connections:
                         protocol = factory()
                         deadline = time.monotonic() + FIRST_REQUEST_TIMEOUT
                         self._open[protocol] = _Connection(sock, deadline)
-                        group.create_task(_attach(protocol, sock, tls))
+                        group.create_task(_attach(protocol, sock, tls()))
                     else:
                         sock.close()
 

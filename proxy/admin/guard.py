@@ -1,37 +1,10 @@
 """Who may call the admin API."""
 
 import hmac
-import logging
-import os
-import secrets
 
 from aiohttp import web
 
 from config.address import is_loopback
-from config.settings import Settings
-from proxy.supervisor.errors import StartError
-
-log = logging.getLogger(__name__)
-
-
-def admin_token(settings: Settings) -> str | None:
-    """The token that calls need. Beyond loopback there is always one: it is made if need be."""
-    if settings.admin.token:
-        return settings.admin.token.get_secret_value()
-    if settings.admin.listen.is_loopback:
-        return None
-    path = settings.state.token_path
-    try:
-        with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            os.fchmod(file.fileno(), 0o600)
-            file.seek(0)
-            if not (token := file.read().strip()):
-                token = secrets.token_urlsafe(32)
-                file.write(token + "\n")
-    except (OSError, UnicodeError) as error:
-        raise StartError(f"admin.token is not set, and {path} cannot hold one: {error}") from None
-    log.info("the admin API listens beyond loopback, so calls need the token in %s", path)
-    return token
 
 
 def check_caller(request: web.Request, token: str | None) -> None:

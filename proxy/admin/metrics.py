@@ -15,6 +15,7 @@ from prometheus_client.core import (
 )
 
 from proxy.ipc.counters import DURATION_BOUNDS, NodeCounters
+from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.state.membership import Member
 from proxy.supervisor.supervisor import Supervisor
 
@@ -23,10 +24,11 @@ _BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
 
 async def render_metrics(supervisor: Supervisor) -> web.Response:
     await supervisor.workers.collect()
-    accounts = supervisor.cluster.accounts
+    (pool,) = supervisor.pools.all
+    accounts = pool.cluster.accounts
     pending = {name: await accounts.pending(name) for name in list(accounts.by_name)}
     collector = _Collector(
-        [*_traffic(supervisor), *_nodes(supervisor, pending), *_proxy(supervisor)]
+        [*_traffic(pool), *_nodes(pool, pending), *_ring(pool), *_instance(supervisor)]
     )
     body = await asyncio.to_thread(generate_latest, collector)
     return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
@@ -51,8 +53,8 @@ def _family(name: str, text: str, labels: list[str], values: Mapping[Any, float]
     return family
 
 
-def _traffic(supervisor: Supervisor) -> Iterator[Metric]:
-    nodes = supervisor.cluster.totals.nodes
+def _traffic(pool: Pool) -> Iterator[Metric]:
+    nodes = pool.cluster.totals.nodes
 
     def per_node(name: str, text: str, read: Callable[[NodeCounters], float]) -> Metric:
         return _family(name, text, ["node"], {node: read(c) for node, c in nodes.items()})
@@ -104,8 +106,8 @@ def _traffic(supervisor: Supervisor) -> Iterator[Metric]:
     yield durations
 
 
-def _nodes(supervisor: Supervisor, pending: dict[str, int]) -> Iterator[Metric]:
-    cluster, inflight = supervisor.cluster, supervisor.workers.inflight
+def _nodes(pool: Pool, pending: dict[str, int]) -> Iterator[Metric]:
+    cluster, inflight = pool.cluster, pool.cluster.workers.inflight(pool.context.name)
     nodes, ring = cluster.layout.membership.nodes, cluster.layout.after
 
     def gauge(name: str, text: str, read: Callable[[Member], float]) -> Metric:
@@ -138,8 +140,8 @@ def _nodes(supervisor: Supervisor, pending: dict[str, int]) -> Iterator[Metric]:
     )
 
 
-def _proxy(supervisor: Supervisor) -> Iterator[Metric]:
-    counters, layout = supervisor.cluster.totals.proxy, supervisor.cluster.layout
+def _ring(pool: Pool) -> Iterator[Metric]:
+    counters, layout = pool.cluster.totals.pool, pool.cluster.layout
     view = layout.after.view
     yield _family(
         "local_responses_total",
@@ -153,9 +155,8 @@ def _proxy(supervisor: Supervisor) -> Iterator[Metric]:
         ["fingerprint", "placement"],
         {(view.fingerprint, view.placement.name): 1},
     )
-    dropped = counters.access_log_dropped + getattr(supervisor.access_log, "dropped", 0)
-    totals, progress = supervisor.cluster.totals, supervisor.cluster.progress
-    stores = layout.membership.by_name if supervisor.cluster.stamps else ()
+    totals, progress = pool.cluster.totals, pool.cluster.progress
+    stores = layout.membership.by_name if pool.is_stamped else ()
     yield _family(
         "keys_deleted_total",
         "Keys that were deleted from a store, and not moved.",
@@ -171,6 +172,11 @@ def _proxy(supervisor: Supervisor) -> Iterator[Metric]:
         ("transition", "1 while keys are on their way.", layout.membership.transition is not None),
         ("keys_moved_total", "Keys moved between stores.", totals.keys_moved),
         ("keys_to_move", "Keys that have yet to be moved.", progress.found - progress.moved),
-        ("access_log_dropped_total", "Access log lines that could not be written.", dropped),
     ]:
         yield _family(name, text, [], {(): value})
+
+
+def _instance(supervisor: Supervisor) -> Iterator[Metric]:
+    dropped = supervisor.lines_dropped + getattr(supervisor.access_log, "dropped", 0)
+    text = "Access log lines that could not be written."
+    yield _family("access_log_dropped_total", text, [], {(): dropped})

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
-from importlib.metadata import version
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel
@@ -12,6 +11,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from proxy.admin.models import ChangeOptions, Problem
 from proxy.admin.problems import MEDIA_TYPE
 from proxy.admin.routing import Route
+from proxy.supervisor.release import RELEASE
 
 Json = dict[str, Any]
 
@@ -67,7 +67,7 @@ def describe_api(routes: Sequence[Route]) -> Json:
     _, schemas = models_json_schema(models, ref_template=_SCHEMAS)
     return {
         "openapi": "3.1.0",
-        "info": {"title": "ringproxy admin API", "version": version("ringproxy")},
+        "info": {"title": "ringproxy admin API", "version": RELEASE},
         "paths": paths,
         "security": [{"token": []}],
         "components": {"schemas": schemas["$defs"], "securitySchemes": {"token": _TOKEN}},

@@ -24,10 +24,9 @@ from proxy.admin.views import (
     transition_status,
 )
 from proxy.supervisor.cluster.changes import Edit
-from proxy.supervisor.errors import Conflict, Invalid, Unavailable
+from proxy.supervisor.errors import Conflict, Unavailable
 from proxy.supervisor.state.membership import Keys, Membership
 from proxy.supervisor.stores.moves import is_readdressed
-from proxy.supervisor.stores.planner import preview
 
 routes = Routes()
 
@@ -35,7 +34,7 @@ routes = Routes()
 @routes.add("GET", "/nodes")
 async def list_nodes(call: Call) -> models.NodeList:
     """List the nodes."""
-    cluster = call.supervisor.cluster
+    cluster = call.pool.cluster
     version = cluster.layout.membership.version
     return models.NodeList(
         version=version,
@@ -74,7 +73,7 @@ async def replace_nodes(call: Call) -> Change:
 @routes.add("GET", "/nodes/{name}")
 async def get_node(call: Call) -> models.NodeStatus:
     """Show one node."""
-    cluster = call.supervisor.cluster
+    cluster = call.pool.cluster
     return node_status(cluster, cluster.layout, cluster.layout.membership.find(call.name))
 
 
@@ -84,15 +83,11 @@ async def update_node(call: Call) -> Change:
     changes = call.body.model_dump(exclude_none=True, exclude={"ramp_seconds"})
     if "address" in changes:
         _refuse_under_discovery(call)
-    stamps = call.supervisor.cluster.stamps
 
     def update(membership: Membership) -> Membership:
         new = membership.update(call.name, **changes)
-        if _keys(call, call.body.keys) and stamps:
-            keeper = stamps.keepers.get(call.name)
-            is_staying = keeper and not is_readdressed(keeper.node, new.by_name[call.name])
-            if keeper and is_staying and keeper.holds_ours:
-                raise Conflict(f"{call.name!r} is not waiting to be admitted", "keys")
+        if call.body.keys:
+            call.pool.check_keys(new.by_name[call.name])
         return new
 
     return await _change(call, update)
@@ -121,13 +116,13 @@ async def cancel_drain(call: Call) -> Change:
 @routes.add("GET", "/nodes/{name}/invalidations")
 async def get_invalidations(call: Call) -> models.Invalidations:
     """Show what a node has missed."""
-    return await invalidations(call.supervisor.cluster, call.name)
+    return await invalidations(call.pool.cluster, call.name)
 
 
 @routes.add("DELETE", "/nodes/{name}/invalidations", errors=(503,))
 async def forget_invalidations(call: Call) -> models.Invalidations:
     """Say that a node was emptied, so that what it has missed no longer matters."""
-    cluster = call.supervisor.cluster
+    cluster = call.pool.cluster
     await cluster.accounts.declare_emptied(cluster.layout.membership.find(call.name).name)
     await cluster.until_published()
     return await invalidations(cluster, call.name)
@@ -137,7 +132,7 @@ async def forget_invalidations(call: Call) -> models.Invalidations:
 async def get_hot_keys(call: Call) -> models.HotKeys:
     """List the 50 busiest keys of the last minute."""
     await call.supervisor.workers.collect()
-    top = call.supervisor.cluster.hot_keys.top(50, time.monotonic())
+    top = call.pool.cluster.hot_keys.top(50, time.monotonic())
     keys = [models.HotKey(key=as_text(key), node=node, requests=count) for key, node, count in top]
     return models.HotKeys(keys=keys)
 
@@ -145,7 +140,7 @@ async def get_hot_keys(call: Call) -> models.HotKeys:
 @routes.add("GET", "/ring")
 async def get_ring(call: Call) -> models.RingStatus:
     """Describe the ring."""
-    layout = call.supervisor.cluster.layout
+    layout = call.pool.cluster.layout
     return models.RingStatus(
         version=layout.membership.version,
         fingerprint=layout.after.view.fingerprint,
@@ -158,14 +153,14 @@ async def get_ring(call: Call) -> models.RingStatus:
 @routes.add("GET", "/ring/arcs", options=models.ArcOptions)
 async def get_arcs(call: Call) -> models.Arcs:
     """List the arcs of a stretch of the ring, clockwise."""
-    return describe_arcs(call.supervisor.cluster.layout, call.options)
+    return describe_arcs(call.pool.cluster.layout, call.options)
 
 
 @routes.add("GET", "/traffic")
 async def get_traffic(call: Call) -> models.Traffic:
     """Count each node's requests, errors and hits."""
     await call.supervisor.workers.collect()
-    return traffic(call.supervisor.cluster)
+    return traffic(call.pool.cluster)
 
 
 @routes.add("GET", "/locate", options=models.LocateOptions)
@@ -174,9 +169,8 @@ async def locate_key(call: Call) -> models.Location:
     # A key is bytes, which need not be UTF-8.
     query = parse_qs(call.request.rel_url.raw_query_string, errors="surrogateescape")
     key = query.get("key", [""])[0].encode(errors="surrogateescape")
-    ring = call.supervisor.cluster.layout.after.ring
-    settings = call.supervisor.settings
-    placed = key if settings.backend == "http" else settings.store.key_prefix.encode() + key
+    ring = call.pool.cluster.layout.after.ring
+    placed = call.pool.placed(key)
     preference = list(ring.walk(placed))
     return models.Location(
         key=as_text(key),
@@ -189,13 +183,13 @@ async def locate_key(call: Call) -> models.Location:
 @routes.add("GET", "/history")
 async def get_history(call: Call) -> models.History:
     """List the last 200 changes of membership, the newest first."""
-    return models.History(changes=list(reversed(call.supervisor.changes.state.history)))
+    return models.History(changes=list(reversed(call.pool.changes.state.history)))
 
 
 @routes.add("GET", "/instances")
 async def list_instances(call: Call) -> models.Instances:
     """List the instances that share the state, this one included."""
-    return models.Instances(instances=await instances(call.supervisor.peers))
+    return models.Instances(instances=await instances(call.pool.cluster.peers))
 
 
 @routes.add("GET", "/metrics", public=True, media_type="text/plain")
@@ -213,7 +207,7 @@ async def get_health(call: Call) -> models.Status:
 @routes.add("GET", "/readyz", public=True, errors=(503,))
 async def get_readiness(call: Call) -> models.Status:
     """Answer 200 while the proxy should be sent requests."""
-    if reason := call.supervisor.unready_reason():
+    if reason := call.supervisor.unready_reason(call.supervisor.pools.all):
         raise Unavailable(reason)
     return models.Status()
 
@@ -236,37 +230,32 @@ def _schema() -> str:
 
 
 def _refuse_under_discovery(call: Call) -> None:
-    if call.supervisor.settings.discovery:
+    if call.pool.context.settings.discovery:
         raise Conflict("with discovery on, DNS alone adds and removes nodes; you can disable one")
 
 
 def _keys(call: Call, keys: Keys | None) -> Keys | None:
-    if keys and not call.supervisor.cluster.stamps:
-        raise Invalid("applies only to stores that have a store.key_prefix", "keys")
+    if keys:
+        call.pool.check_keys()
     return keys
 
 
 async def _change(call: Call, edit: Edit) -> Change:
-    cluster, dry_run = call.supervisor.cluster, call.options.dry_run
+    cluster = call.pool.cluster
     if_match = call.request.headers.get("If-Match", "*").strip()
     versions = None if if_match == "*" else [int(v) for v in re.findall(r"[0-9]{1,18}", if_match)]
-    make = functools.partial(
-        call.supervisor.changes.make,
+    outcome, doomed = await call.pool.change(
         edit,
         source="api",
         versions=versions,
+        dry_run=call.options.dry_run,
         ramp_seconds=call.body.ramp_seconds if call.body else 0,
         force=call.options.force,
     )
-    outcome, doomed = await make(dry_run=dry_run or cluster.stamps is not None), 0
-    if cluster.stamps:
-        # Listing a store's keys takes a while, so other changes are not kept waiting for it.
-        doomed = await preview(cluster, cluster.stamps, outcome.layout, count=dry_run)
-        outcome = outcome if dry_run else await make()
     return Change(
         version=outcome.layout.membership.version,
         moved=outcome.moved,
-        keys_to_delete=doomed if dry_run and cluster.stamps else None,
+        keys_to_delete=doomed,
         nodes=node_statuses(cluster, outcome.layout),
         transition=transition_status(cluster, outcome.layout),
     )

@@ -2,12 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from aiohttp import web
 from pydantic import BaseModel
 
+from config.pool import DEFAULT_POOL
 from proxy.admin.models import NoOptions
+from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.supervisor import Supervisor
 
 
@@ -19,6 +22,11 @@ class Call:
     request: web.Request
     options: Any
     body: Any
+
+    @cached_property
+    def pool(self) -> Pool:
+        """The one that the call is about."""
+        return self.supervisor.pools.by_name[DEFAULT_POOL]
 
     @property
     def name(self) -> str:

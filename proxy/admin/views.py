@@ -113,7 +113,7 @@ def traffic(cluster: Cluster) -> Traffic:
         )
         for name, counters in cluster.totals.nodes.items()
     ]
-    failures = _server_errors(cluster.totals.proxy.local_statuses)
+    failures = _server_errors(cluster.totals.pool.local_statuses)
     return Traffic(clock=time.monotonic(), failures=failures, nodes=nodes)
 
 

@@ -73,12 +73,12 @@ def check(
     """Validate a config file, or none, with the RINGPROXY_ variables that are set."""
     from config.loading import ConfigError, environment_warnings, load_settings
     from proxy.supervisor.errors import StartError
-    from proxy.supervisor.tls import Certificates
+    from proxy.supervisor.worker_config import check_files
 
     source = file or "the environment"
     try:
         settings = load_settings(file)
-        Certificates(settings)
+        check_files(settings)
     except ConfigError as error:
         stop(error, BAD_USAGE)
     except StartError as error:
@@ -116,10 +116,12 @@ def _run(service: Coroutine[Any, Any, None]) -> None:
     from config.loading import ConfigError
     from proxy.ipc.logs import start_logging
     from proxy.supervisor.errors import StartError
+    from proxy.supervisor.logs import label_pools
 
     gc.freeze()
     gc.enable()
     start_logging()
+    label_pools()
     try:
         uvloop.run(service)
     except ConfigError as error:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from config.loading import environment_warnings
 from config.settings import Settings
 from proxy.admin.app import admin_server
-from proxy.admin.guard import admin_token
 from proxy.supervisor.errors import StartError
 from proxy.supervisor.supervisor import Supervisor
 
@@ -28,7 +27,6 @@ async def run_proxy(
     for warning in environment_warnings():
         log.warning("%s", warning)
     supervisor = Supervisor(settings)
-    token = admin_token(settings)
     async with contextlib.AsyncExitStack() as stack:
         try:
             await stack.enter_async_context(supervisor.running())
@@ -36,15 +34,18 @@ async def run_proxy(
             if signals.empty():
                 raise
             return  # Ctrl-C also reaches a worker that is just being started.
-        await stack.enter_async_context(admin_server(supervisor, token))
+        await stack.enter_async_context(admin_server(supervisor))
+        if supervisor.setup.admin_token and not settings.admin.token:
+            path = settings.state.token_path
+            log.info("the admin API listens beyond loopback, so calls need the token in %s", path)
         log.info(
             "listening on %s with %d worker(s) and %d node(s); the admin API is on %s",
             settings.listen,
-            supervisor.worker_count,
-            len(supervisor.cluster.layout.membership.nodes),
+            supervisor.setup.worker_count,
+            len(supervisor.pools.all[0].cluster.layout.membership.nodes),
             settings.admin.listen,
         )
-        if not (supervisor.cluster.layout.membership.nodes or settings.discovery):
+        if not (supervisor.pools.all[0].cluster.layout.membership.nodes or settings.discovery):
             log.warning("there are no nodes yet: use --node, --config or `ringproxy add`")
         on_ready()
 

@@ -5,20 +5,19 @@ import mmap
 import os
 import pickle
 import socket
-import tempfile
 import weakref
 from typing import Any
+
+from proxy.net.files import nameless_file
+
+FILES_AT_ONCE = 128
 
 
 class SharedTable:
     """A ring's table in a nameless file, which workers map rather than copy."""
 
     def __init__(self, table: memoryview) -> None:
-        in_memory = hasattr(os, "memfd_create")
-        with (
-            open(os.memfd_create("ring"), "w+b") if in_memory else tempfile.TemporaryFile() as file
-        ):
-            file.write(table)
+        with nameless_file(table) as file:
             self.fd = os.dup(file.fileno())
         weakref.finalize(self, os.close, self.fd)
 
@@ -35,7 +34,7 @@ class Channel:
     ) -> None:
         self._reader = reader
         self._writer = writer
-        self._files = files
+        self.files = files
 
     @classmethod
     async def open(cls, messages: socket.socket, files: socket.socket) -> "Channel":
@@ -60,19 +59,22 @@ class Channel:
         except (asyncio.IncompleteReadError, ConnectionError):
             return None
 
-    def send_table(self, table: SharedTable) -> None:
-        """Send a table ahead of the message that refers to it."""
-        socket.send_fds(self._files, [b"."], [table.fd])
+    def send_files(self, fds: list[int]) -> None:
+        """Send descriptors ahead of the message that refers to them."""
+        for start in range(0, len(fds), FILES_AT_ONCE):
+            socket.send_fds(self.files, [b"."], fds[start : start + FILES_AT_ONCE])
 
-    def receive_table(self) -> memoryview:
-        _, (fd,), _, _ = socket.recv_fds(self._files, 1, 1)
-        try:
-            return map_table(fd)
-        finally:
-            os.close(fd)
+    def receive_files(self, count: int) -> list[int]:
+        """Those of one call of `send_files`."""
+        fds: list[int] = []
+        while len(fds) < count:
+            if not (some := socket.recv_fds(self.files, 1, FILES_AT_ONCE)[1]):
+                raise OSError("a descriptor from the supervisor has not arrived")
+            fds += some
+        return fds
 
     async def close(self) -> None:
         """Send what is queued, if the other end is still there, and close."""
-        self._files.close()
+        self.files.close()
         self._writer.close()
         await asyncio.gather(self._writer.wait_closed(), return_exceptions=True)

@@ -33,7 +33,7 @@ class Counters:
 class NodeCounters(Counters):
     statuses: defaultdict[int, int] = field(default_factory=_tally)
     durations: defaultdict[int, int] = field(default_factory=_tally)  # by bucket number
-    seconds: float = 0
+    seconds: float = 0.0
     request_bytes: int = 0
     response_bytes: int = 0
     errors: defaultdict[str, int] = field(default_factory=_tally)
@@ -43,7 +43,20 @@ class NodeCounters(Counters):
 
 
 @dataclass(slots=True)
-class ProxyCounters(Counters):
+class PoolCounters(Counters):
     local_statuses: defaultdict[int, int] = field(default_factory=_tally)
     key_fallbacks: int = 0
-    access_log_dropped: int = 0
+
+
+# A key, the node that it went to, and how many requests the sample stands for.
+KeySample = tuple[bytes, str, int]
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What one worker has counted for one pool since its last report."""
+
+    nodes: dict[str, NodeCounters]
+    inflight: dict[str, int]
+    pool: PoolCounters
+    samples: list[KeySample]

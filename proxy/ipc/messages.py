@@ -1,55 +1,15 @@
 """What the supervisor and a worker say to each other.
 
-A worker answers each Command with one Reply, in order. It sends the other messages unasked.
+A worker answers each command with one Reply, in order. It sends the other messages unasked.
 """
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from pathlib import Path
 
-from proxy.ipc.counters import NodeCounters, ProxyCounters
-from proxy.ipc.ramp import Ramp
-from proxy.net.dialing import Endpoint, Login
-from proxy.net.tls import Certificate
-from proxy.protocols.http1.addresses import Networks
-from proxy.protocols.http1.answers import Answer
-from proxy.protocols.http1.forwarding import Forwarding
-from ring import Placement
-
-
-@dataclass(frozen=True)
-class WorkerConfig:
-    """The settings that a worker needs, as plain values: it does not load pydantic."""
-
-    keys: tuple[str, ...]
-    ignored_parameters: tuple[str, ...]
-    sorts_query: bool
-    forwarding: Forwarding
-    node_header: str | None
-    certificate: Certificate | None
-    ca_file: Path | None
-    access_log: bool
-    head_timeout: float
-    body_timeout: float
-    client_idle_timeout: float
-    max_clients: int
-    connect_timeout: float
-    read_timeout: float
-    node_idle_timeout: float
-    queue_timeout: float
-    max_node_connections: int
-    attempts: int
-    failover: bool
-    silence_timeout: float
-    balance_factor: float  # 0 for no bound
-    purgers: Networks
-    purge_methods: frozenset[bytes]
-    purge_paths: tuple[bytes, ...]
-    repeats_purges: bool
-    backend: str
-    key_prefix: bytes
-    max_value: int
-    login: Login
+from proxy.ipc.counters import Traffic
+from proxy.net.dialing import Endpoint
+from proxy.net.failures import Failure
 
 
 class Availability(Enum):
@@ -70,81 +30,37 @@ class NodeView:
 
 
 @dataclass(frozen=True)
-class RingView:
-    """A ring, less its table, which travels by `Channel.send_table` the first time it is used."""
-
-    fingerprint: str
-    weights: dict[str, float]
-    placement: Placement
-
-
-@dataclass(frozen=True)
-class StoreView:
-    """Where a pool of stores has its keys, beyond what its rings say, and when they may be used."""
-
-    epoch: int = 0
-    holders: dict[str, str] = field(default_factory=dict)  # as in a Transition
-    preparing: bool = False  # Keys stay with their previous owners for now.
-    tidying: bool = False  # Nodes may hold old copies of the keys that they are about to gain.
-    strays: bool = False  # Any store may hold any key.
-    foreign_prefixes: tuple[bytes, ...] = ()  # other pools', within ours
-    holds_writes: bool = False
-    is_behind: bool = False  # The stores follow a newer ring.
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """Command: route new requests by this."""
-
-    ring: RingView
-    nodes: dict[str, NodeView]
-    before: RingView | None = None  # the ring that keys are being handed over from
-    ramp: Ramp | None = None
-    ramp_source: RingView | None = None  # the ring for the keys that the ramp has yet to move
-    stores: StoreView = StoreView()
-    lease: float = float("inf")  # Stores may be used until then, by `perf_counter`.
-
-    @property
-    def rings(self) -> list[RingView]:
-        return [view for view in (self.ring, self.before, self.ramp_source) if view]
-
-
-@dataclass(frozen=True)
 class Collect:
     """Command: hand over the counts since the last time, in a Report."""
 
-    lease: float  # as in a Snapshot; one that ends sooner than the last changes nothing
-
-
-@dataclass(frozen=True)
-class ReloadCertificate:
-    """Command: read the listener's certificate again."""
+    leases: dict[str, float]  # by pool, as in a Snapshot; one that ends sooner changes nothing
 
 
 @dataclass(frozen=True)
 class Shutdown:
     """Command: stop accepting, and exit when the requests in flight have finished."""
 
+    is_patient: bool = False  # An idle connection is left until its next request or its timeout.
 
-Command = WorkerConfig | Snapshot | Collect | ReloadCertificate | Shutdown
 
+@dataclass(frozen=True)
+class Status:
+    """What the supervisor must know of a worker's reads and writes in one pool."""
 
-# A key, the node that it went to, and how many requests the sample stands for.
-KeySample = tuple[bytes, str, int]
+    swept_at: float = math.inf  # by `perf_counter`
+    oldest_fetch: float = math.inf  # At that time, every read that began before this had ended.
+    oldest_epoch: int = 0  # No unfinished write was routed by an older one.
+    written_epoch: int = -1  # No write has been routed by a newer one.
+    # The highest, by a store's id and run; and the stores that were written while they had none.
+    write_counts: dict[tuple[str, str], int] = field(default_factory=dict)
+    uncounted: set[tuple[str, str]] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class Report:
-    nodes: dict[str, NodeCounters]
-    inflight: dict[str, int]
-    proxy: ProxyCounters
-    samples: list[KeySample]
-    oldest_epoch: int  # No unfinished write was routed by an older one.
-    written_epoch: int  # No write has been routed by a newer one.
-    write_counts: dict[tuple[str, str], int]  # the highest, by a store's id and run
-    uncounted: set[tuple[str, str]]  # the stores that have been written while they had no count
-    swept_at: float  # by `perf_counter`
-    oldest_fetch: float  # At that time, every read that began before this had ended.
+    statuses: dict[str, Status]  # these two by pool
+    traffic: dict[str, Traffic]
+    lines_dropped: int = 0
 
 
 @dataclass(frozen=True)
@@ -162,6 +78,7 @@ class Symptom(Enum):
 class Suspicion:
     """A node needs probing now."""
 
+    pool: str
     node: str
     symptom: Symptom
 
@@ -173,15 +90,19 @@ class AccessLines:
 
 @dataclass(frozen=True)
 class Invalidation:
-    """A purge for every node, or a key for one store to delete. Its Verdict gets no Reply."""
+    """A purge for every node, or a key for one store to delete. Its Receipt gets no Reply."""
 
     ticket: int
+    pool: str
     payload: bytes
     store: str | None  # its id
     is_optional: bool = False  # The client will be told that its write has failed.
 
 
 @dataclass(frozen=True)
-class Verdict:
-    ticket: int
-    answer: Answer
+class Receipt:
+    """What has become of an Invalidation. Unless it has failed, no node serves the old value."""
+
+    ticket: int = 0
+    failure: Failure | None = None
+    statuses: dict[str, int | None] = field(default_factory=dict)  # None: the node has not had it

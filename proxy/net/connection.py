@@ -11,10 +11,10 @@ import select
 import socket
 import struct
 from collections import deque
-from typing import cast
+from typing import Final, cast
 
 # More than this is written at once, so that backpressure acts before the next read.
-MAX_DEFERRED = 16 * 1024
+MAX_DEFERRED: Final = 16 * 1024
 
 
 class Turn:
@@ -49,7 +49,9 @@ class Turn:
                 self.schedule()
 
 
-class Connection(asyncio.Protocol):
+class Connection:
+    """An asyncio protocol in all but its base, which a compiled class could not have."""
+
     __slots__ = ("transport", "_turn", "_deferred", "_skip")
 
     def __init__(self, turn: Turn) -> None:
@@ -62,6 +64,22 @@ class Connection(asyncio.Protocol):
         # A paused TLS transport would read on, and at EOF drop what it had not delivered.
         if hasattr(transport, "set_read_buffer_limits"):
             transport.set_read_buffer_limits(high=1, low=0)
+
+    def data_received(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def eof_received(self) -> bool:
+        """Return whether the connection stays open for writing."""
+        return False
+
+    def connection_lost(self, error: Exception | None) -> None:
+        pass
+
+    def pause_writing(self) -> None:
+        pass
+
+    def resume_writing(self) -> None:
+        pass
 
     def read_buffer(self) -> None:
         """Called for a connection that has put itself among the turn's reads."""

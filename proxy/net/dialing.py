@@ -7,13 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
+from proxy.net import failures
+from proxy.net.failures import NodeError
 from proxy.net.tls import verifying_context
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import HttpError
 
-P = TypeVar("P", bound=asyncio.Protocol)
+P = TypeVar(
+    "P",
+)
 
 _OUR_OWN_LACK = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
@@ -47,27 +49,27 @@ class Dialer:
         return verifying_context(self._ca_file)
 
     async def connect(self, endpoint: Endpoint, factory: Callable[[], P], timeout: float) -> P:
-        """Raise HttpError with the answer that a client would get."""
+        """Raise NodeError."""
         try:
             async with asyncio.timeout(timeout):
                 _, protocol = await asyncio.get_running_loop().create_connection(
-                    factory,
+                    cast(Callable[[], asyncio.Protocol], factory),
                     endpoint.ip,
                     endpoint.port,
                     ssl=self.tls if endpoint.tls_name else None,
                     server_hostname=endpoint.tls_name,
                 )
         except TimeoutError as error:
-            raise HttpError(answers.CONNECT_TIMEOUT) from error
+            raise NodeError(failures.CONNECT_TIMEOUT) from error
         except ssl.SSLCertVerificationError as error:
-            raise HttpError(answers.BAD_CERTIFICATE) from error
+            raise NodeError(failures.BAD_CERTIFICATE) from error
         except ssl.SSLError as error:
-            raise HttpError(answers.TLS_FAILED) from error
+            raise NodeError(failures.TLS_FAILED) from error
         except ConnectionError as error:
-            raise HttpError(answers.REFUSED) from error
+            raise NodeError(failures.REFUSED) from error
         except OSError as error:
             # For IPv6, this error more often means that this host has no such address at all.
             out_of_ports = error.errno == errno.EADDRNOTAVAIL and ":" not in endpoint.ip
             ours = out_of_ports or error.errno in _OUR_OWN_LACK
-            raise HttpError(answers.NO_RESOURCES if ours else answers.UNROUTABLE) from error
-        return protocol
+            raise NodeError(failures.NO_RESOURCES if ours else failures.UNROUTABLE) from error
+        return cast(P, protocol)

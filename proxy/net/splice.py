@@ -7,15 +7,16 @@ therefore still handles backpressure, errors and the body's end.
 import contextlib
 import fcntl
 import os
+from typing import Final
 
 # Less is copied as quickly.
-LEAST = 128 << 10
+LEAST: Final = 128 << 10
 # More in one go would keep other connections waiting.
-MOST = 2 << 20
+MOST: Final = 2 << 20
 # What a slow client has no room for ends up in our memory, so a step is no larger than a read.
-STEP = 256 << 10
+STEP: Final = 256 << 10
 # A pipe holds one packet in each of its pages.
-PIPE_SIZE = 1 << 20
+PIPE_SIZE: Final = 1 << 20
 
 
 class Splicer:

@@ -1,11 +1,14 @@
 """The supervisor: it alone decides membership and health, and it tells the workers.
 
-Begin with these:
+Imports run from the top down:
 
     supervisor.py   starts and stops the rest
-    membership.py   what a change may be
-    changes.py      takes a change from request to commit (state/)
-    cluster.py      puts it in force, and sends the snapshots
-    health.py       which nodes get requests
-    workers.py      the worker processes
+    pools/          a controller for each pool, made of the parts below
+    stores/         what only a pool of stores needs: stamps, and the moving of keys
+    invalidation/   purges, and the replay of what a node has missed
+    cluster/        takes a change from request to commit, and sends the snapshots
+    hints/          what each node has missed
+    health/         which nodes answer
+    state/          the membership, and where it is kept
+    workers/        the worker processes and their sockets
 """

@@ -1,15 +1,11 @@
-"""What the proxy needs of the machine: CPUs, descriptors and ports."""
+"""What the proxy needs of the machine: CPUs and descriptors."""
 
 import contextlib
 import math
 import os
 import resource
-import socket
 import sys
 from pathlib import Path
-
-from config.address import Address
-from proxy.supervisor.errors import StartError
 
 
 def available_cpus(root: Path = Path("/")) -> int:
@@ -39,27 +35,3 @@ def raise_file_limit() -> int:
     if soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return max(soft, wanted)
-
-
-def listen(address: Address, setting: str, copies: int = 1) -> list[socket.socket]:
-    """Sockets on one address, among which the kernel spreads new connections."""
-    try:
-        family, _, _, _, where = socket.getaddrinfo(
-            address.host, address.port, socket.AF_INET if address.host == "localhost" else 0
-        )[0]
-        everywhere = address.host == "::"
-
-        def bind(shared: bool) -> socket.socket:
-            return socket.create_server(
-                where, family=family, backlog=4096, reuse_port=shared, dualstack_ipv6=everywhere
-            )
-
-        # Binding alone first shows up a port in use, even by a proxy that shares it as we do.
-        alone = bind(shared=False)
-        if copies == 1 or sys.platform != "linux":  # Only Linux spreads connections.
-            return [alone] * copies
-        alone.close()
-        return [bind(shared=True) for _ in range(copies)]
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise StartError(f"{setting}: cannot listen on {address}: {cause}") from None

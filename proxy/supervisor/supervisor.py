@@ -1,30 +1,26 @@
-"""Starting, reloading and stopping the proxy's parts, in order."""
+"""Starting and stopping the proxy's parts, in order."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterable
 
 from config.loading import ConfigError
+from config.pool import DEFAULT_POOL
 from config.settings import Settings
-from proxy.ipc import messages
-from proxy.net.dialing import Dialer
-from proxy.supervisor import host
+from proxy.ipc.messages import AccessLines, Report
 from proxy.supervisor.access_log import AccessLog
-from proxy.supervisor.cluster.changes import Changes
-from proxy.supervisor.cluster.cluster import Cluster
-from proxy.supervisor.cluster.discovery import Discovery
 from proxy.supervisor.errors import Conflict, Refusal, StartError
-from proxy.supervisor.health.resolver import Resolver
-from proxy.supervisor.hints.journal import Journal
-from proxy.supervisor.invalidation.purges import Fanout
-from proxy.supervisor.state.database import Database
-from proxy.supervisor.state.homes import open_home
-from proxy.supervisor.stores.keeper import BEHIND
-from proxy.supervisor.stores.migration import Migration
-from proxy.supervisor.tls import Certificates
-from proxy.supervisor.worker_config import worker_config
-from proxy.supervisor.workers.workers import WorkerHandle, Workers
+from proxy.supervisor.logs import about_pool
+from proxy.supervisor.pools.pool import Pool
+from proxy.supervisor.pools.pools import Pools
+from proxy.supervisor.setup import set_up
+from proxy.supervisor.tasks import Tasks, together
+from proxy.supervisor.workers.handle import WorkerHandle
+from proxy.supervisor.workers.sockets import Sockets
+from proxy.supervisor.workers.spawner import Spawner
+from proxy.supervisor.workers.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -35,97 +31,73 @@ COLLECT_INTERVAL = 0.5
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
         """Claim the ports and files. Raise StartError if one cannot be had."""
-        self.settings = settings
-        self.certificates = Certificates(settings)
-        self.worker_count = settings.workers or host.available_cpus()
-        self.file_limit = host.raise_file_limit()
-        config = worker_config(settings, self.file_limit)
-        listeners = {"listen": settings.listen, "handoff.listen": settings.handoff.listen}
-        sockets = [host.listen(at, name, self.worker_count) for name, at in listeners.items() if at]
-        (self.admin_socket,) = host.listen(settings.admin.listen, "admin.listen")
+        # A name of its own lets an instance tell a loop from a chain of proxies.
+        self.via = f"ringproxy-{secrets.token_hex(4)}"
+        self.setup = set_up(settings, Sockets(), self.via)
+        self.setup.sockets.listen()
         self.access_log = AccessLog(settings.access_log) if settings.access_log else None
-        self.workers = Workers(config, list(zip(*sockets, strict=True)), self._receive)
-        self._database = Database(settings.state.path)
-        log.info("the state is kept in %s", settings.state.path)
-        self._store = open_home(settings, self._database)
-        self.peers = self._store.peers
-        discovery = settings.discovery
-        self._resolver = Resolver(discovery)
-        dialer = Dialer(settings.upstream.ca_file)
-        self._journal = Journal(self._database, settings.state.journal_entries)
-        self.cluster = Cluster(
-            settings, self.workers, dialer, self._resolver, self._journal, self._store
-        )
-        self._fanout = Fanout(self.cluster)
-        self._errands: set[asyncio.Task[None]] = set()
-        self.changes = Changes(self.cluster, self._store)
-        self._discovery = Discovery(discovery, self._resolver, self.changes) if discovery else None
-        stamps = self.cluster.stamps
-        self._migration = Migration(self.changes, stamps) if stamps else None
-        self.stopping = False
+        self.lines_dropped = 0  # by the workers, and by earlier access logs
+        self.is_stopping = False
+        self._failures: asyncio.Queue[BaseException] = asyncio.Queue()
+        self.tasks = Tasks(self._failures.put_nowait)
+        self.spawner = Spawner()
+        self.workers = Workers(self._receive, self.tasks.sibling())
+        self.pools = Pools(self.workers, self.tasks)
+
+    @property
+    def settings(self) -> Settings:
+        return self.setup.settings
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Serve for the length of the block. A fault in a background task ends it too."""
         try:
-            await self._journal.load()
-            await self.changes.start(self.settings.configured_nodes)
-            if self._discovery:
-                await self._discovery.refresh()
-            if self._migration:
-                await self._migration.recover()
-            await self.cluster.publish()
-            await self.workers.start()
+            await self._start()
             async with asyncio.TaskGroup() as group:
-                jobs = [
-                    self.peers.run(),
-                    self.cluster.publish_health(),
-                    self.changes.follow_others(),
-                    self.changes.end_transitions(),
-                    self._collect(),
-                    *self._fanout.jobs(),
-                ]
-                if self._discovery:
-                    jobs.append(self._discovery.run())
-                if self.cluster.stores:
-                    jobs.append(self.cluster.agreement.run())
-                if self._migration:
-                    jobs.append(self._migration.run())
-                tasks = [group.create_task(job) for job in jobs]
+                watching = group.create_task(self._await_failure())
                 yield
-                for task in tasks:
-                    task.cancel()
+                watching.cancel()
         except* StartError as errors:
             raise errors.exceptions[0] from None
         finally:
+            await self.tasks.cancel()
             await self.workers.stop(timeout=0)
-            for errand in self._errands:
-                errand.cancel()
-            self.cluster.accounts.close()
-            await self.cluster.accounts.remember()
-            self.cluster.sender.close_idle()
-            if self.cluster.stamps:
-                await self.cluster.stamps.leave()
-            self.cluster.health.keep_only(())
-            await self._journal.flush()
-            await self._resolver.close()
-            await self._store.close()
-            self._database.close()
+            await together([self.spawner.close(), *(pool.close() for pool in self.pools.all)])
             if self.access_log:
                 self.access_log.close()
+
+    async def _start(self) -> None:
+        settings = self.settings
+        self.pools.by_name = pools = await self.pools.open(settings.all_pools, settings)
+        await together(map(_seed, pools.values()))
+        if not await self.configure_workers():
+            raise StartError("a worker failed to start; its error is above")
+        for pool in pools.values():
+            pool.run()
+        self.tasks.start(self._collect())
+
+    async def configure_workers(self) -> bool:
+        """Give them the present setup. Return whether those that are new have started."""
+        setup = self.setup
+        config = setup.worker_config
+        return await self.workers.configure(config, setup.sockets, setup.worker_count, self.spawner)
 
     async def reload(self, read_settings: Callable[[], Settings]) -> None:
         """Reopen the log, and read the certificates and the configured nodes again."""
         if self.access_log:
             self.access_log.reopen()
-        if self.certificates.reload():
-            await self.workers.ask_all(messages.ReloadCertificate())
+        try:
+            self.setup = set_up(self.settings, self.setup.sockets, self.via)
+        except StartError as error:
+            log.error("keeping the old certificates: %s", error)
+        else:
+            await self.configure_workers()
         try:
             settings = await asyncio.to_thread(read_settings)
             if settings.backend != self.settings.backend:
                 raise Conflict("the file's nodes are for another backend, which needs a restart")
-            nodes = None if self._discovery else settings.configured_nodes
-            applied = await self.changes.configure(nodes)
+            nodes = None if self.settings.discovery else settings.configured_nodes
+            applied = await self.pools.by_name[DEFAULT_POOL].changes.configure(nodes)
         except (ConfigError, Refusal) as error:
             log.error("reload: nothing has changed: %s", str(error).replace("\n", "; "))
             return
@@ -138,43 +110,46 @@ class Supervisor:
 
     async def wind_down(self) -> None:
         """Turn unready, let load balancers notice, and then let the requests in flight finish."""
-        self.stopping = True
+        self.is_stopping = True
         log.info("shutting down")
         await asyncio.sleep(self.settings.shutdown.delay)
+        await self.workers.stop_replacing()
+        self.setup.sockets.close(sparing=self.setup.admin_sockets)
         await self.workers.stop(self.settings.shutdown.timeout)
 
-    def unready_reason(self) -> str | None:
-        if self.stopping:
+    def unready_reason(self, pools: Iterable[Pool]) -> str | None:
+        """One pool's outage must not make a balancer take the others' traffic away."""
+        if self.is_stopping:
             return "the proxy is shutting down"
-        if not self.workers.any_alive:
+        if not self.workers.any_accepts:
             return "no worker is running"
-        if self.cluster.stamps and self.cluster.stamps.ahead:
-            return BEHIND
-        if all(self.cluster.reason(node) for node in self.cluster.layout.membership.nodes):
-            trouble = self.peers.trouble or self.peers.own.trouble
-            return "no node is available" + (f"; {trouble}" if trouble else "")
-        return None
+        reasons = {pool.context.name: pool.cluster.unready_reason() for pool in pools}
+        if not all(reasons.values()):
+            return None
+        named = (f"{name}: {why}" if len(reasons) > 1 else why for name, why in reasons.items())
+        return "; ".join(map(str, named))
 
     async def _collect(self) -> None:
         while True:
             await asyncio.sleep(COLLECT_INTERVAL)
+            self.spawner.review()
             await self.workers.collect()
-            if self.cluster.stamps:
-                await self.cluster.stamps.remember()
 
-    async def _invalidate(self, worker: WorkerHandle, message: messages.Invalidation) -> None:
-        answer = await self._fanout.invalidate(message)
-        worker.channel.send(messages.Verdict(message.ticket, answer))
+    async def _await_failure(self) -> None:
+        raise await self._failures.get()
 
     def _receive(self, worker: WorkerHandle, message: object) -> None:
-        match message:
-            case messages.Report():
-                self.cluster.on_report(message)
-            case messages.Suspicion():
-                self.cluster.on_suspicion(message)
-            case messages.Invalidation():
-                errand = asyncio.create_task(self._invalidate(worker, message))
-                self._errands.add(errand)
-                errand.add_done_callback(self._errands.discard)
-            case messages.AccessLines() if self.access_log:
-                self.access_log.write(message.text)
+        if isinstance(message, Report):
+            self.lines_dropped += message.lines_dropped
+        if not isinstance(message, AccessLines):
+            self.pools.receive(worker, message)
+        elif self.access_log:
+            self.access_log.write(message.text)
+
+
+async def _seed(pool: Pool) -> None:
+    with about_pool(pool.context.name):
+        try:
+            await pool.follow_settings()
+        except Refusal as refusal:
+            raise StartError(str(refusal)) from None

@@ -1,29 +1,13 @@
 """The TLS files that the settings name, loaded early so that a bad one stops the start."""
 
-import logging
 import ssl
 from pathlib import Path
 
 from config.sections import TlsSettings
-from config.settings import Settings
-from proxy.net.tls import ServerTls, verifying_context
+from proxy.net.tls import Certificate, verifying_context
 from proxy.supervisor.errors import StartError
-from proxy.supervisor.worker_config import certificate_of
 
-log = logging.getLogger(__name__)
-
-
-class Certificates:
-    def __init__(self, settings: Settings) -> None:
-        self.listener = _load("tls", settings.tls)
-        self.admin = _load("admin.tls", settings.admin.tls)
-        if ca_file := settings.upstream.ca_file:
-            client_context("upstream.ca_file", ca_file)
-
-    def reload(self) -> bool:
-        """Read the certificates again. Return whether the workers should too."""
-        _reload("admin.tls", self.admin)
-        return _reload("tls", self.listener)
+MAX_FILE_BYTES = 1 << 20
 
 
 def client_context(
@@ -48,23 +32,16 @@ def explain_tls(error: OSError) -> str:
     return "not in PEM format, or protected by a password"
 
 
-def _load(setting: str, tls: TlsSettings | None) -> ServerTls | None:
-    if (certificate := certificate_of(tls)) is None:
-        return None
+def read_certificate(setting: str, tls: TlsSettings) -> Certificate:
     try:
-        return ServerTls(certificate)
+        certificate = Certificate(_read(tls.cert), _read(tls.key))
+        certificate.context()
     except OSError as error:
-        files = f"{certificate.chain} and {certificate.key}"
+        files = f"{tls.cert} and {tls.key}"
         raise StartError(f"{setting}: cannot use {files}: {explain_tls(error)}") from None
+    return certificate
 
 
-def _reload(setting: str, tls: ServerTls | None) -> bool:
-    if tls is None:
-        return False
-    try:
-        tls.reload()
-    except OSError as error:
-        log.error("%s: keeping the old certificate: %s", setting, explain_tls(error))
-        return False
-    log.info("%s: reloaded the certificate", setting)
-    return True
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_FILE_BYTES)

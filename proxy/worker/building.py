@@ -1,30 +1,61 @@
-"""Which exchange each listener opens for each method. The parser admits only a few dozen."""
+"""The one place in a worker that knows the kinds of pool, and which exchange each one opens."""
 
-from collections import defaultdict
-
-from proxy.ipc.messages import WorkerConfig
+from proxy.ipc.config import PoolConfig, StorePoolConfig
+from proxy.protocols.http1.parser import is_standard_method
 from proxy.protocols.http1.purges import is_under
 from proxy.protocols.http1.request import Request
-from proxy.worker.exchanges.exchange import Exchange
+from proxy.worker.context import Context
+from proxy.worker.exchanges.exchange import Client, Exchange
 from proxy.worker.exchanges.forward import Forward
 from proxy.worker.exchanges.handoff import Handoff
 from proxy.worker.exchanges.purge import Purge, UnlistedPurge
-from proxy.worker.listeners.downstream import Downstream, Exchanges
-from proxy.worker.pools.store_read import Read
-from proxy.worker.pools.store_write import Write
-
-HANDOFF: Exchanges = defaultdict(lambda: Handoff)
-
-
-def main_exchanges(config: WorkerConfig) -> Exchanges:
-    if config.backend != "http":
-        return defaultdict(lambda: Write, {b"GET": Read, b"HEAD": Read})
-    other = _by_path if config.purge_paths else Forward
-    purges = dict.fromkeys(config.purge_methods, Purge)
-    return defaultdict(lambda: other, {b"PURGE": UnlistedPurge, **purges})
+from proxy.worker.exchanges.store import Get, Put
+from proxy.worker.listeners.routes import Destination
+from proxy.worker.pools.http_pool import HttpPool
+from proxy.worker.pools.pool import Pool
+from proxy.worker.pools.store_pool import StorePool
 
 
-def _by_path(downstream: Downstream, request: Request) -> Exchange:
-    if is_under(request.target, downstream.worker.config.purge_paths):
-        return Purge(downstream, request)
-    return Forward(downstream, request)
+def build_pool(name: str, config: PoolConfig, context: Context) -> Pool:
+    if isinstance(config, StorePoolConfig):
+        return StorePool(name, context)
+    return HttpPool(name, context)
+
+
+def destination(pool: Pool, purge_methods: frozenset[bytes]) -> Destination:
+    """For the pool's present settings. `purge_methods` are those of every pool."""
+    if isinstance(pool, StorePool):
+        return _stores(pool)
+    assert isinstance(pool, HttpPool)
+    return _caches(pool, purge_methods)
+
+
+def handoff_destination(pool: Pool) -> Destination:
+    assert isinstance(pool, HttpPool)
+    return Destination(pool, lambda client, request: Handoff(client, request, pool))
+
+
+def _stores(pool: StorePool) -> Destination:
+    def open_exchange(client: Client, request: Request) -> Exchange:
+        if request.method == b"GET" or request.rules.is_head:
+            return Get(client, request, pool)
+        return Put(client, request, pool)
+
+    return Destination(pool, open_exchange)
+
+
+def _caches(pool: HttpPool, purge_methods: frozenset[bytes]) -> Destination:
+    methods, paths = pool.config.purge_methods, pool.config.purge_paths
+    unlisted = {b"PURGE", *(m for m in purge_methods if not is_standard_method(m))} - methods
+    special = methods | unlisted
+
+    def open_exchange(client: Client, request: Request) -> Exchange:
+        if request.method in special:
+            if request.method in unlisted:
+                return UnlistedPurge(client, request, pool)
+            return Purge(client, request, pool)
+        if paths and is_under(request.target, paths):
+            return Purge(client, request, pool)
+        return Forward(client, request, pool)
+
+    return Destination(pool, open_exchange)

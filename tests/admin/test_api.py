@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from config.loading import validate_settings
-from proxy.admin.guard import admin_token
+from proxy.supervisor.setup import admin_token
 from ring import Ring
 from tests.support.proxy import Proxy
 from tests.support.stores import Redis

@@ -64,7 +64,7 @@ def test_the_demo_works_as_it_says_and_ctrl_c_leaves_nothing_behind(run):
     family = demo.family()
     demo.process.send_signal(signal.SIGINT)
     assert demo.process.wait(timeout=20) == 0
-    assert len(family) == 2
+    assert len(family) == 3
     assert all(map(has_ended, family))
     assert "Traceback" not in demo.log
 

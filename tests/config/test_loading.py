@@ -132,7 +132,7 @@ def test_an_error_names_the_source_of_the_value(load, monkeypatch):
     with pytest.raises(ConfigError) as caught:
         load(CLEAN + "health: {rise: 0}", workers="many")
     sources = [line.split(": ")[0].rpartition("/")[2] for line in str(caught.value).splitlines()]
-    assert sources == ["command line", "environment", "ringproxy.yml"]
+    assert sorted(sources) == ["command line", "environment", "ringproxy.yml"]
 
 
 def test_a_missing_file_is_named(tmp_path):

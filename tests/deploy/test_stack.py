@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from config.settings import Settings
-from proxy.admin.guard import admin_token
+from proxy.supervisor.setup import admin_token
 from tests.deploy.stack import DOCKERFILE, IMAGE_VARIABLES, ComposeProxy, Stack, mounts
 from tests.support.processes import REPOSITORY, free_port, require, ringproxy_command, wait_until
 

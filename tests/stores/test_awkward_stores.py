@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
+from proxy.net.failures import NodeError
 from proxy.net.stores.base import ABSENT, Item, StoreConnection
-from proxy.protocols.http1.answers import HttpError
 from tests.support.cable import Cable
 from tests.support.pools import KEYS, WHOLE, Pool, connect_to, read_all, write_all
 from tests.support.processes import wait_until
@@ -74,7 +74,7 @@ async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(
         for token in (claim, ABSENT):
             swaps = [(key, token, Item(bytes(size))), (key, claim, Item(b"fits"))]
             refused, overtaken = await mover.swap(swaps)
-            assert (words in str(HttpError(refused.answer)).lower(), overtaken) == (True, False)
+            assert (words in str(NodeError(refused)).lower(), overtaken) == (True, False)
             assert await mover.export([key]) == [Item(b"newer")]
 
 

@@ -16,7 +16,7 @@ from proxy.supervisor.state.membership import Membership
 from proxy.supervisor.stores.moves import Whereabouts, finish, plan_move, sources, take_over
 from proxy.supervisor.stores.recovery import follow_contents
 from proxy.supervisor.stores.stamp import Stamp
-from proxy.worker.pools.router import Router
+from proxy.worker.pools.store_router import StoreRouter
 
 KEYS = [b"k%d" % n for n in range(40)]
 
@@ -54,14 +54,14 @@ class Model:
 
     def unfindable(self):
         def asked(key):
-            primary, others = Router.holders(self.router, key)
+            primary, others = StoreRouter.holders(self.router, key)
             return [node.store for node in (primary, *others)]
 
         return [key for key, store in self.places.items() if store not in asked(key)]
 
     def write(self, keys=None):
         for key in keys or self.chance.sample(KEYS, 20):
-            primary, _ = Router.holders(self.router, key)
+            primary, _ = StoreRouter.holders(self.router, key)
             if not primary.unadmitted:
                 self.places[key] = primary.store
 

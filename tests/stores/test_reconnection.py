@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from proxy.ipc.messages import StoreView
+from proxy.ipc.snapshots import StoreView
 from proxy.worker.pools.store_gate import StoreGate
 from tests.support.pools import SharedPool, write_all
 from tests.support.processes import wait_until

@@ -8,8 +8,9 @@ import pytest
 
 from config.loading import ConfigError, validate_settings
 from proxy.net.connection import Turn
+from proxy.net.failures import Failure
 from proxy.net.stores import PROTOCOLS
-from proxy.net.stores.base import Failure
+from proxy.worker.exchanges.failures import answer_to
 from tests.support.certificates import issue
 from tests.support.processes import free_port
 from tests.support.proxy import Proxy
@@ -178,7 +179,7 @@ async def test_replies_find_their_commands_however_they_are_split(backend, repli
     for _ in range(6):
         wire.protocol.send(b"command", got.append)
     await wire.send(replies, step)
-    summary = [reply.answer.status if isinstance(reply, Failure) else reply for reply in got]
+    summary = [answer_to(reply).status if isinstance(reply, Failure) else reply for reply in got]
     assert (summary, wire.closed) == ([b"EN\r\n", None, 502, b"", 502, 502], True)
 
 

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from config.loading import validate_settings
-from proxy.net.dialing import Dialer, Endpoint
-from proxy.supervisor.cluster.totals import Totals
+from proxy.net.dialing import Endpoint
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.stores.clients import StoreClients
+from proxy.supervisor.tasks import Tasks
 from tests.support.cable import Cable
 from tests.support.proxy import Proxy
 from tests.support.servers import Etcd, on
@@ -16,7 +17,8 @@ WHOLE = {b"v": len(KEYS)}
 
 async def connect_to(store):
     """A connection like the one on which the supervisor moves keys."""
-    clients = StoreClients(validate_settings({"backend": store.backend}), Dialer(None), Totals())
+    context = PoolContext("default", validate_settings({"backend": store.backend}), Tasks(print))
+    clients = StoreClients(context, print)
     return await clients.connect(Endpoint("127.0.0.1", store.port))
 
 

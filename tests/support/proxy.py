@@ -81,7 +81,8 @@ class Proxy(Server):
         return self.log[start:]
 
     def workers(self):
-        return self.family()[1:]
+        """The children of the spawners."""
+        return [worker for spawner in self.family()[0].children() for worker in spawner.children()]
 
     def client(self):
         return Client(self.port)

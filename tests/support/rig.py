@@ -1,7 +1,6 @@
 """A worker on fake transports, so that a test decides where each read ends and what comes next."""
 
 import asyncio
-import dataclasses
 import gc
 import re
 import sys
@@ -10,13 +9,15 @@ import time
 import pytest
 
 from config.loading import validate_settings
-from proxy.ipc.messages import Availability, NodeView, RingView, Snapshot
+from proxy.ipc.messages import Availability, NodeView
+from proxy.ipc.snapshots import RingView, Snapshot
+from proxy.net import failures
 from proxy.net.dialing import Endpoint
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import HttpError
+from proxy.net.failures import NodeError
 from proxy.supervisor.worker_config import worker_config
-from proxy.worker.building import main_exchanges
+from proxy.worker.context import Context
 from proxy.worker.listeners.downstream import Downstream
+from proxy.worker.outbox import Outbox
 from proxy.worker.worker import Worker
 from ring import DefaultPlacement, Ring
 
@@ -145,17 +146,21 @@ class Rig:
     """
 
     def __init__(self, nodes="a", **settings):
-        config = worker_config(validate_settings(settings), file_limit=100_000)
-        if config.forwarding.via:
-            forwarding = dataclasses.replace(config.forwarding, via=b"us")
-            config = dataclasses.replace(config, forwarding=forwarding)
+        config = worker_config(validate_settings(settings), file_limit=100_000, via=b"us")
         self.told = []
-        self.worker = Worker(config, self.told.append)
-        self.worker.dialer = self
+        self.context = Context(Outbox(self.told.append), None)
+        self.worker = Worker(self.context)
+        self.configure(config)
+        self.pool = next(iter(self.worker.pools.values()))
         self.upstreams = []
         self.refusing = set()
         self.ring = Ring(list(nodes), DefaultPlacement(vnodes=16))
         self.publish()
+
+    def configure(self, config):
+        self.worker.configure(config)
+        for pool in self.worker.pools.values():
+            pool.dialer = self
 
     def publish(self, **availabilities):
         views = {
@@ -163,16 +168,18 @@ class Rig:
             for name in self.ring.names
         }
         view = RingView("ring", dict(self.ring.weights), self.ring.placement)
-        self.worker.apply(Snapshot(view, views), {"ring": self.ring})
+        for name, pool in self.worker.pools.items():
+            pool.apply(Snapshot(name, view, views), {"ring": self.ring})
 
     async def connect(self, endpoint, factory, timeout):
         if endpoint.ip in self.refusing:
-            raise HttpError(answers.REFUSED)
+            raise NodeError(failures.REFUSED)
         self.upstreams.append(Wire(factory(), endpoint.ip))
         return self.upstreams[-1].protocol
 
-    def client(self):
-        return Wire(Downstream(self.worker, main_exchanges(self.worker.config), "127.0.0.1"))
+    def client(self, ip="127.0.0.1", listener=0):
+        listener = list(self.worker.listeners.values())[listener]
+        return Wire(Downstream(self.context, listener, ip, b"http"))
 
     async def ask(self, request, step=None):
         client = self.client()

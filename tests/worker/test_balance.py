@@ -24,7 +24,7 @@ async def test_with_one_key_as_half_of_the_traffic_the_cap_holds_and_few_nodes_s
         for n in range(400):
             await rig.ask(get("/hot" if n % 2 else f"/{chance.random()}"))
             cap = max(8, math.ceil(1.25 * (n + 1) / 10))
-            assert max(node.inflight for node in rig.worker.nodes.values()) <= cap
+            assert max(node.inflight for node in rig.pool.nodes.values()) <= cap
         hot = Counter(upstream.node for upstream in rig.upstreams if b"/hot" in upstream.output)
         assert set(hot) == set(list(rig.ring.walk("/hot"))[: len(hot)])
         assert len(hot) <= 7  # Half of the traffic needs at least four nodes at this cap.
@@ -36,7 +36,7 @@ async def test_a_node_with_a_handful_in_flight_never_spills(settings, owners):
         for _ in range(20):
             await rig.ask(get("/hot"))
         assert [u.node for u in rig.upstreams[:owners]] == [rig.ring.owner("/hot")] * owners
-        assert rig.worker.nodes[rig.ring.owner("/hot")].counters.rerouted["load"] == 20 - owners
+        assert rig.pool.nodes[rig.ring.owner("/hot")].counters.rerouted["load"] == 20 - owners
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ async def test_hits_are_read_from_the_nearest_caches_field(fields, result):
         client = await rig.ask(get("/"))
         await rig.upstreams[0].send(http(OK % fields))
         assert client.take() == http(OK % fields)
-        assert list(rig.worker.nodes["a"].counters.cache_results) == ([result] if result else [])
+        assert list(rig.pool.nodes["a"].counters.cache_results) == ([result] if result else [])
 
 
 def test_the_busiest_keys_are_found_from_a_small_sample_in_fixed_memory_and_expire():
@@ -72,7 +72,7 @@ def test_the_busiest_keys_are_found_from_a_small_sample_in_fixed_memory_and_expi
             sampler.countdown -= 1
             if not sampler.countdown:
                 sampler.take(b"hot" if n % 10 == 0 else b"%d %d" % (report, n), "a")
-        samples = sampler.hand_over()
+        samples = sampler.hand_over(200)
         taken += len(samples)
         hot_keys.add(samples, now=1)
     assert taken < 25_000

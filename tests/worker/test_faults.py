@@ -31,7 +31,9 @@ async def test_any_request_goes_clockwise_when_a_connect_fails(rig):
     (node,) = rig.upstreams
     await node.send(OK)
     assert (node.node, node.take()[-2:], client.take()) == (rig.order[2], b"hi", OK)
-    assert rig.told == [Suspicion(name, Symptom.CONNECT_FAILED) for name in rig.order[:2]]
+    assert rig.told == [
+        Suspicion("default", name, Symptom.CONNECT_FAILED) for name in rig.order[:2]
+    ]
 
 
 async def test_a_large_upload_also_survives_a_failed_connect(rig):
@@ -94,7 +96,7 @@ async def test_a_pooled_connection_that_was_closed_costs_no_error_and_no_blame(r
     await rig.upstreams[0].shut()
     await rig.upstreams[1].send(OK)
     assert (client.take(), rig.upstreams[1].node, rig.told) == (OK * 2, rig.order[0], [])
-    assert not rig.worker.report().nodes[rig.order[0]].errors
+    assert not rig.pool.traffic(1).nodes[rig.order[0]].errors
 
 
 async def test_a_post_avoids_a_connection_that_the_node_may_be_closing(rig):
@@ -118,7 +120,7 @@ async def test_a_silent_node_is_reported_and_once_found_frozen_its_gets_go_elsew
     getter, poster = await rig.ask(GET), await rig.ask(POST)
     await rig.after(0)
     await rig.after(2.1)
-    assert rig.told == [Suspicion(rig.order[0], Symptom.SILENT)]
+    assert rig.told == [Suspicion("default", rig.order[0], Symptom.SILENT)]
     rig.publish(**{rig.order[0]: Availability.FROZEN})
     await rig.after(4)
     _, still_posting, stand_in = rig.upstreams
@@ -139,7 +141,7 @@ async def with_a_second_attempt(rig):
 
 
 def is_at_rest(rig):
-    return all(node.inflight == 0 == node.total.inflight for node in rig.worker.nodes.values())
+    return all(node.inflight == 0 == node.total.inflight for node in rig.pool.nodes.values())
 
 
 @pytest.mark.parametrize("winner", [0, 1])
@@ -240,7 +242,7 @@ async def test_a_client_that_leaves_frees_its_upstream_connection(rig, sent):
     client = await rig.ask(sent)
     await client.drop()
     assert rig.upstreams[0].closed
-    assert (rig.worker.clients, rig.worker.report().inflight) == (set(), {})
+    assert (rig.context.clients, rig.pool.traffic(1).inflight) == (set(), {})
 
 
 async def test_a_finished_connection_leaves_no_cycle_for_the_collector(rig):

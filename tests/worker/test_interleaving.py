@@ -167,7 +167,7 @@ async def play(seed, faulty):
         for seconds in range(100, 1200, 100):
             await rig.after(seconds)
         assert all(party.wire.closed for party in customers + caches)
-        assert (rig.worker.clients, rig.worker.report().inflight) == (set(), {})
+        assert (rig.context.clients, rig.pool.traffic(1).inflight) == (set(), {})
     return customers, log
 
 

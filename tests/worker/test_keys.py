@@ -4,7 +4,7 @@ import pytest
 
 from config.loading import validate_settings
 from proxy.protocols.http1.addresses import Networks, read_ip
-from proxy.protocols.http1.forwarding import Forwarding, Peer
+from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
 from proxy.supervisor.worker_config import worker_config
 from proxy.worker.pools.keys import compile_keys
@@ -18,9 +18,11 @@ HEAD = (
 
 
 def key_of(templates, trusted=(), head=HEAD, **query):
-    config = worker_config(validate_settings({"key": templates, "query": query}), 1024)
+    config = worker_config(validate_settings({"key": templates, "query": query}), 1024, b"").pools[
+        "default"
+    ]
     fallbacks = []
-    peer = Peer("127.0.0.1", Forwarding(trusted=Networks(map(ipaddress.ip_network, trusted))))
+    peer = Peer("127.0.0.1", Networks(map(ipaddress.ip_network, trusted)), b"http", b"")
     key = compile_keys(config, lambda: fallbacks.append(1))(Request(head, None, frozenset()), peer)
     return key, len(fallbacks)
 

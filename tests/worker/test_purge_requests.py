@@ -2,11 +2,8 @@
 
 import pytest
 
-from proxy.ipc.messages import Verdict
-from proxy.protocols.http1.answers import Answer
-from proxy.worker.building import HANDOFF
-from proxy.worker.listeners.downstream import Downstream
-from tests.support.rig import Rig, Wire, http, settle
+from proxy.ipc.messages import Receipt
+from tests.support.rig import Rig, http, settle
 
 METHODS = ["PURGE", "BAN", "PURGEKEYS", "URIBAN", "SOFTPURGE", "REFRESH"]
 PATHS = ["/purge/x", "/%70urge/x", "//purge/x", "/a/../purge/x", "/./purge%2Fx", "http://h/purge/x"]
@@ -34,10 +31,10 @@ async def test_a_method_that_is_not_listed_gets_a_501_that_names_the_setting(met
 
 
 async def test_a_reader_cannot_pass_a_request_off_as_a_purge():
-    async with Rig(purge={"paths": "/purge/"}) as rig:
+    async with Rig(purge={"paths": "/purge/"}, handoff={"listen": "127.0.0.1:1"}) as rig:
         await rig.ask(http("GET /purged HTTP/1.1|Host: h|Ring-Purge: GET|ring-selectors: x||"))
         assert b"ring-" not in rig.upstreams[0].take().lower()
-        cache = Wire(Downstream(rig.worker, HANDOFF, "127.0.0.1"))
+        cache = rig.client(listener=1)
         await cache.send(http("GET /purge/x HTTP/1.1|Host: h|Ring-Handoff: a||"))
         assert cache.take().startswith(b"HTTP/1.1 403 ")
 
@@ -47,9 +44,9 @@ async def test_a_purge_in_several_spellings_gets_the_worst_of_their_answers():
         client = await rig.ask(http("PURGE /%D0%b0 HTTP/1.1|Host: h||"))
         targets = [message.payload.split()[1] for message in rig.told]
         assert targets == [b"/%D0%b0", b"/%D0%B0", b"/%d0%b0"]
-        for message, status in zip(rig.told, (200, 502, 202), strict=True):
+        for message, status in zip(rig.told, (200, 403, None), strict=True):
             assert client.take() == b""
-            rig.worker.on_verdict(Verdict(message.ticket, Answer(status)))
+            rig.context.outbox.on_receipt(Receipt(message.ticket, None, {"a": 200, "b": status}))
             await settle()
         assert client.take().startswith(b"HTTP/1.1 502 ")
 

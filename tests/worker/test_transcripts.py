@@ -424,7 +424,7 @@ async def test_a_websocket_becomes_a_tunnel(rig, step):
     assert client.take() == http("HTTP/1.1 101 Go|A: b|Connection: upgrade|Upgrade: websocket||23")
     assert (node.take(), node.ended) == (b"1" + GET, True)
     await node.shut()
-    assert (client.closed, node.closed, rig.worker.clients) == (True, True, set())
+    assert (client.closed, node.closed, rig.context.clients) == (True, True, set())
 
 
 async def test_a_refused_websocket_is_an_ordinary_response(rig):
@@ -455,7 +455,7 @@ async def test_a_tunnel_to_a_client_that_is_already_behind_starts_paused(rig):
 async def test_an_ipv6_scope_cannot_carry_a_clients_bytes_into_the_log():
     async with Rig(trusted_proxies=["127.0.0.1"], access_log="stdout") as rig:
         await rig.ask(http('OPTIONS * HTTP/1.1|Host: h|X-Forwarded-For: ::1%a"b||'))
-        assert json.loads(rig.worker.access_log[0])["client"] == "::1"
+        assert json.loads(rig.context.access_log[0])["client"] == "::1"
 
 
 async def test_nothing_of_one_request_carries_over_to_the_next_on_its_connection(rig):

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+from proxy.net import failures
 from proxy.net.connection import Connection, Turn
 from proxy.net.dialing import Dialer, Endpoint, Login
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import Answer, HttpError
+from proxy.net.failures import Failure, NodeError
 
 # How long to wait for the replies to a batch of commands.
 BATCH_TIMEOUT = 10
@@ -21,20 +21,6 @@ STAMP = RESERVED + b"stamp"
 COUNT = RESERVED + b"count"
 # The token of a key that has neither a value nor a placeholder.
 ABSENT = b""
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Stands in for a reply: the store's own error or, if `lost`, the end of the connection."""
-
-    answer: Answer
-    lost: bool = False
-    refused: bool = False  # The store has answered, and has not carried the command out.
-
-    @classmethod
-    def of_store(cls, message: str, status: int = 502) -> Self:
-        cause = f"the node says: {message[:200]}"
-        return cls(answers.failure(status, "http_protocol_error", cause), refused=True)
 
 
 @dataclass(frozen=True)
@@ -52,10 +38,6 @@ Callback = Callable[[Any], None]
 Swap = tuple[bytes, bytes, Item | None]
 
 
-def unfit(cause: str) -> HttpError:
-    return HttpError(answers.failure(503, "destination_unavailable", cause))
-
-
 class StoreConnection(Connection):
     """Replies come in the order of the commands, and each goes to its command's callback.
 
@@ -64,10 +46,10 @@ class StoreConnection(Connection):
     """
 
     # Whether a restart can bring back older contents.
-    has_snapshots = False
-    has_flags = False
+    has_snapshots: ClassVar[bool] = False
+    has_flags: ClassVar[bool] = False
     # If not 0, `peek_command` gives at most so many bytes of a value, and none for a miss.
-    peek_bytes = 0
+    peek_bytes: ClassVar[int] = 0
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
@@ -85,12 +67,12 @@ class StoreConnection(Connection):
     async def open(
         cls, dialer: Dialer, endpoint: Endpoint, login: Login, timeout: float, turn: Turn
     ) -> Self:
-        """Connect and log in, or raise HttpError."""
+        """Connect and log in, or raise NodeError."""
         connection = await dialer.connect(endpoint, lambda: cls(turn), timeout)
         try:
             await connection.log_in(login, timeout)
             if endpoint.run and endpoint.run != connection.run:
-                raise HttpError(answers.RESTARTED)
+                raise NodeError(failures.RESTARTED)
         except BaseException:
             connection.close()
             raise
@@ -108,7 +90,7 @@ class StoreConnection(Connection):
             if self.is_open:
                 return other
             other.close()
-        raise HttpError(answers.TERMINATED)
+        raise NodeError(failures.TERMINATED)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -153,9 +135,9 @@ class StoreConnection(Connection):
         tolerant: bool = False,
         writes: bool = False,
     ) -> list[Any]:
-        """The replies. Raise HttpError for any Failure or, if `tolerant`, only for a lost one."""
+        """The replies. Raise NodeError for any Failure or, if `tolerant`, only for a lost one."""
         if not self.is_open:
-            raise HttpError(answers.TERMINATED)
+            raise NodeError(failures.TERMINATED)
         replies: list[Any] = []
         finished = asyncio.Event()
 
@@ -171,22 +153,23 @@ class StoreConnection(Connection):
                 async with asyncio.timeout(timeout):
                     await finished.wait()
             except TimeoutError:
-                self.close(answers.READ_TIMEOUT)
+                self.close(failures.READ_TIMEOUT)
         for reply in replies:
             if isinstance(reply, Failure) and (reply.lost or not tolerant):
-                raise HttpError(reply.answer)
+                raise NodeError(reply)
         return replies
 
-    def close(self, answer: Answer = answers.TERMINATED) -> None:
+    def close(self, failure: Failure = failures.TERMINATED) -> None:
         """Drop the connection, and fail the commands that have had no reply."""
         self.is_open = False
         self.transport.abort()
         self.flush()
         while self.callbacks:
-            self.callbacks.popleft()(Failure(answer, lost=True))
+            self.callbacks.popleft()(replace(failure, lost=True))
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
         self.close()
+        return False
 
     def connection_lost(self, error: Exception | None) -> None:
         self.close()
@@ -210,11 +193,11 @@ class StoreConnection(Connection):
         raise NotImplementedError
 
     async def log_in(self, login: Login, timeout: float) -> None:
-        """Set `run`. Raise HttpError if the store must not be used."""
+        """Set `run`. Raise NodeError if the store must not be used."""
         raise NotImplementedError
 
     async def check(self, login: Login, timeout: float) -> None:
-        """Raise HttpError unless the store answers, and allows all that will be asked of it."""
+        """Raise NodeError unless the store answers, and allows all that will be asked of it."""
         raise NotImplementedError
 
     @staticmethod

@@ -4,21 +4,15 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+from proxy.net import failures
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
-from proxy.net.stores.base import (
-    ABSENT,
-    BATCH_TIMEOUT,
-    RESERVED,
-    Failure,
-    Item,
-    StoreConnection,
-    Swap,
-    unfit,
-)
+from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
+from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, Item, StoreConnection, Swap
 from proxy.net.stores.memcached_binary import MemcachedBinary
 from proxy.net.stores.memcached_rules import run_in
 from proxy.net.stores.memcached_text import (
@@ -32,8 +26,6 @@ from proxy.net.stores.memcached_text import (
     read_line,
     value_line,
 )
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import Answer, HttpError
 
 MAX_LINE = 4096
 MAX_VALUE = 1 << 30
@@ -50,8 +42,8 @@ _NEEDED = {
 }
 
 _UNREACHED_TOKEN = b"%d" % (2**64 - 1)
-_OUT_OF_STEP = answers.bad_response("it is not the meta protocol of memcached").answer
-_NO_SAFE_SWAP = unfit("memcached runs with -M and -B ascii, so this key is unsafe to swap").answer
+_OUT_OF_STEP = bad_reply("it is not the meta protocol of memcached")
+_NO_SAFE_SWAP = unfit("memcached runs with -M and -B ascii, so this key is unsafe to swap").failure
 
 
 class Memcached(StoreConnection):
@@ -115,10 +107,10 @@ class Memcached(StoreConnection):
     def is_idle(self) -> bool:
         return not self.callbacks and (self._binary is None or self._binary.is_idle)
 
-    def close(self, answer: Answer = answers.TERMINATED) -> None:
+    def close(self, failure: Failure = failures.TERMINATED) -> None:
         if self._binary:
-            self._binary.close(answer)
-        super().close(answer)
+            self._binary.close(failure)
+        super().close(failure)
 
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
@@ -137,7 +129,7 @@ class Memcached(StoreConnection):
             version = tuple(map(int, re.findall(rb"[0-9]+", stats[b"version"])[:3]))
             self.run = run_in(stats)
         except (TypeError, KeyError, ValueError):
-            raise HttpError(_OUT_OF_STEP) from None
+            raise NodeError(_OUT_OF_STEP) from None
         if version < OLDEST_VERSION:
             found, needed = (".".join(map(str, v)) for v in (version, OLDEST_VERSION))
             raise unfit(f"the node is memcached {found}, but the proxy needs {needed} or later")
@@ -224,12 +216,12 @@ class Memcached(StoreConnection):
     ) -> Sequence[bool | Failure]:
         try:
             if self._settings.get(b"binding_protocol") == b"ascii":
-                raise HttpError(_NO_SAFE_SWAP)
+                raise NodeError(_NO_SAFE_SWAP)
             async with self._opening_binary:
                 if not (self._binary and self._binary.is_open):
                     self._binary = await self.open_beside(MemcachedBinary)
-        except HttpError as error:
-            return [Failure(error.answer, refused=True)] * len(swaps)
+        except NodeError as error:
+            return [replace(error.failure, lost=False, refused=True)] * len(swaps)
         done = await self._binary.swap(swaps, timeout)
         await self.ask([b"mn\r\n"], timeout, writes=counted)  # to raise the count
         return done
@@ -254,7 +246,7 @@ class Memcached(StoreConnection):
                 return
             # The crawler does one job at a time, and none while the hash table grows.
             if not last.startswith((b"BUSY", b"ERROR locked")) or time.monotonic() > deadline:
-                raise HttpError(Failure.of_store(last.decode(errors="replace")).answer)
+                raise NodeError(store_error(last.decode(errors="replace")))
             await asyncio.sleep(0.05)
 
     async def look(
@@ -271,7 +263,7 @@ class Memcached(StoreConnection):
         return [
             (reply.flags[b"c"] if reply.is_placeholder else None)
             if isinstance(reply, Reply)
-            else reply or Failure.of_store("out of memory")
+            else reply or store_error("out of memory")
             for reply in await self.ask(commands, tolerant=True)
         ]
 
@@ -289,7 +281,7 @@ async def _read_some(dump: asyncio.StreamReader, partial: bytes) -> bytes:
         async with asyncio.timeout(6 * BATCH_TIMEOUT):
             data = await dump.read(1 << 16)
     except TimeoutError:
-        raise HttpError(answers.READ_TIMEOUT) from None
+        raise NodeError(failures.READ_TIMEOUT) from None
     if not data or len(partial) > MAX_LINE:
-        raise HttpError(answers.TERMINATED)
+        raise NodeError(failures.TERMINATED)
     return data

@@ -9,10 +9,9 @@ from typing import Any
 
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
+from proxy.net.failures import NodeError, bad_reply
 from proxy.net.stores.base import ABSENT, Item, StoreConnection
 from proxy.net.stores.memcached_rules import expiry, refusal, run_in
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import HttpError
 
 # Magic, opcode, the lengths of the key and of the extras, status, the length of the body, CAS.
 _HEADER = struct.Struct(">BBHBxHI4xQ")
@@ -20,7 +19,7 @@ _REQUEST, _RESPONSE = 0x80, 0x81
 _ADD, _REPLACE, _STAT = 0x02, 0x03, 0x10
 _CONDITION_FAILED = (0x01, 0x02, 0x05)  # not found, exists, not stored
 _MAX_BODY = 4096
-_OUT_OF_STEP = answers.bad_response("it is not the binary protocol of memcached").answer
+_OUT_OF_STEP = bad_reply("it is not the binary protocol of memcached")
 
 
 class MemcachedBinary(StoreConnection):
@@ -54,7 +53,7 @@ class MemcachedBinary(StoreConnection):
         try:
             self.run = run_in(stats)
         except (TypeError, KeyError, ValueError):
-            raise HttpError(_OUT_OF_STEP) from None
+            raise NodeError(_OUT_OF_STEP) from None
 
     @staticmethod
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:

@@ -2,7 +2,7 @@
 
 import time
 
-from proxy.net.stores.base import Failure
+from proxy.net.failures import Cause, Failure, store_error
 
 # memcached reads a longer lifetime as a date.
 THIRTY_DAYS = 30 * 86400
@@ -14,8 +14,8 @@ def expiry(seconds: float | None) -> int:
 
 
 def refusal(words: bytes) -> Failure:
-    status = 413 if b"too large" in words.lower() else 502
-    return Failure.of_store(words.decode(errors="replace"), status)
+    cause = Cause.TOO_LARGE if b"too large" in words.lower() else Cause.PROTOCOL
+    return store_error(words.decode(errors="replace"), cause)
 
 
 def run_in(stats: dict[bytes, bytes]) -> str:

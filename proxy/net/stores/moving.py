@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from proxy.net.stores.base import Failure, StoreConnection
-from proxy.protocols.http1.answers import Answer
+from proxy.net.failures import Failure
+from proxy.net.stores.base import StoreConnection
 
 
 @dataclass
@@ -12,7 +12,7 @@ class Moved:
     """The keys that are `left` are still on the source, and `refusal` may say why."""
 
     left: set[bytes] = field(default_factory=set)
-    refusal: Answer | None = None
+    refusal: Failure | None = None
     superseded: int = 0  # keys for which the target had a value already
     largest: int = 0  # the size of the largest value
 
@@ -32,7 +32,7 @@ async def move(
     for key, token in zip(keys, await target.claim(keys), strict=True):
         if isinstance(token, Failure):
             moved.left.add(key)
-            moved.refusal = token.answer
+            moved.refusal = token
         elif token is None:
             moved.superseded += 1
         else:
@@ -44,7 +44,7 @@ async def move(
     refused = []
     for (key, token, item), placed in zip(swaps, await target.swap(swaps), strict=True):
         if isinstance(placed, Failure):
-            moved.refusal = placed.answer
+            moved.refusal = placed
             refused.append((key, token, None))
         if item and placed is not True:  # The claim may have been evicted, rather than voided.
             moved.left.add(key)

@@ -11,17 +11,8 @@ from hiredis import ProtocolError, Reader
 
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
-from proxy.net.stores.base import (
-    ABSENT,
-    BATCH_TIMEOUT,
-    RESERVED,
-    Failure,
-    Item,
-    StoreConnection,
-    unfit,
-)
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import HttpError
+from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
+from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, Item, StoreConnection
 
 MAX_KEY = 4096
 # Redis makes a copy of each reply, so what is asked for at once must be bounded.
@@ -32,7 +23,7 @@ _LAST_PEEKED = b"%d" % (PEEK_BYTES - 1)
 pack_command: Callable[[tuple[object, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
 _PLACEHOLDER = b"\x00ringproxy is moving this key\x00"
-_OUT_OF_STEP = answers.bad_response("it is not Redis's protocol").answer
+_OUT_OF_STEP = bad_reply("it is not Redis's protocol")
 
 # WATCH would not do: deleting a key that does not exist trips no watch. A placeholder has no
 # lifetime, or the volatile-ttl policy would evict each before it could be filled.
@@ -71,7 +62,7 @@ class Redis(StoreConnection):
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
-        self._reader = Reader(replyError=Failure.of_store, notEnoughData=...)  # type: ignore[arg-type]
+        self._reader = Reader(replyError=store_error, notEnoughData=...)  # type: ignore[arg-type]
 
     def data_received(self, data: bytes) -> None:
         self.heard = True
@@ -112,7 +103,7 @@ class Redis(StoreConnection):
         replies = await self.ask(list(map(pack_command, trials)), timeout, tolerant=True)
         for (verb, *_), reply in zip(trials, replies, strict=True):
             if isinstance(reply, Failure):
-                error = HttpError(reply.answer)
+                error = NodeError(reply)
                 if "READONLY" in str(error):
                     raise unfit("the node is a read-only replica; promote it first")
                 if "NOPERM" in str(error) or "unknown command" in str(error):

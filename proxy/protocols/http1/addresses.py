@@ -19,6 +19,9 @@ class Networks:
     def __init__(self, networks: Iterable[IPv4Network | IPv6Network] = ()) -> None:
         self._ranges = [(n.network_address.packed, n.broadcast_address.packed) for n in networks]
 
+    def __bool__(self) -> bool:
+        return bool(self._ranges)
+
     def includes(self, packed: bytes) -> bool:
         for first, last in self._ranges:
             if first <= packed <= last and len(packed) == len(first):
@@ -39,3 +42,9 @@ def read_ip(text: bytes) -> tuple[bytes, bytes]:
             packed = inet_pton(AF_INET6, match["v6"].decode())
             return inet_ntop(AF_INET6, packed).encode(), packed
     return b"unknown", b""
+
+
+def host_name(host: bytes) -> bytes:
+    """As nginx's $host: in lower case, with no port and no final dot."""
+    name, colon, port = host.rpartition(b":")
+    return (name if colon and not port.endswith(b"]") else host).lower().removesuffix(b".")

@@ -42,6 +42,15 @@ def check_request(data: bytes, purge_methods: frozenset[bytes]) -> None:
             raise bad_request(f"malformed request: {error}") from None
 
 
+def is_standard_method(method: bytes) -> bool:
+    """Whether llhttp knows it."""
+    try:
+        check_request(method + b" / HTTP/1.1" + HEAD_END, frozenset())
+    except HttpError:
+        return False
+    return True
+
+
 def check_response(data: bytes) -> None:
     """Raise HttpError unless `data` is a response's head with its blank line, or begins one."""
     try:

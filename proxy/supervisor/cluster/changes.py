@@ -12,12 +12,9 @@ from functools import partial
 from config.node import NodeSpec, excess_of
 from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.cluster.layout import Layout
-from proxy.supervisor.cluster.transitions import plan
 from proxy.supervisor.errors import Busy, Invalid, Refusal, StaleVersion, StartError, Unavailable
 from proxy.supervisor.state.document import Event, State
-from proxy.supervisor.state.homes import LocalHome
 from proxy.supervisor.state.membership import Membership, as_spec, describe_change
-from proxy.supervisor.stores.planner import plan_stores
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +24,8 @@ MAX_ATTEMPTS = 50
 FIRST_PROBE_PATIENCE = 0.5
 
 Edit = Callable[[Membership], Membership]
+# Takes the old membership, its edit, any ramp and `force`. Adds the transition that is needed.
+Planner = Callable[[Membership, Membership, float | None, bool], Awaitable[Membership]]
 
 
 @dataclass(frozen=True)
@@ -36,26 +35,25 @@ class Outcome:
 
 
 class Changes:
-    def __init__(self, cluster: Cluster, home: LocalHome) -> None:
+    def __init__(self, cluster: Cluster, planner: Planner) -> None:
         self.cluster = cluster
         self.state = State()
-        self._home = home
+        self._home = cluster.home
+        self._planner = planner
         self._configured: Sequence[NodeSpec] | None = None
         self._config_waits = False
         self._lock = asyncio.Lock()
         self._waiting = 0
 
-    async def start(self, configured: Sequence[NodeSpec] | None) -> None:
-        """Take up the stored membership, with the config's edits. Raise StartError otherwise."""
+    async def open(self) -> None:
+        """Take up the stored membership. Raise StartError if that cannot be done."""
         try:
-            try:
-                await self._catch_up(await self._home.open(), self.cluster.settings.health.timeout)
-            except Invalid as refusal:
-                raise StartError(
-                    f"the stored membership does not suit these `ring` settings: {refusal}. "
-                    "Start with the previous ones, and change the weights first"
-                ) from None
-            await self.configure(configured)
+            await self._catch_up(await self._home.open(), self.cluster.settings.health.timeout)
+        except Invalid as refusal:
+            raise StartError(
+                f"the stored membership does not suit these `ring` settings: {refusal}. "
+                "Start with the previous ones, and change the weights first"
+            ) from None
         except Refusal as refusal:
             raise StartError(str(refusal)) from None
 
@@ -155,11 +153,7 @@ class Changes:
         excess = excess_of(len(new.weights), cluster.settings.backend)
         if excess and len(new.weights) > len(old.weights):
             raise Invalid(excess, "nodes")
-        if cluster.stores is None:
-            return plan(old, new, cluster.settings, ramp_seconds, time.time())
-        if ramp_seconds:
-            raise Invalid("a store's keys move at store.move_rate, with no ramp", "ramp_seconds")
-        return await plan_stores(cluster, old, new, force)
+        return await self._planner(old, new, ramp_seconds, force)
 
     async def _transact(
         self, edit: Callable[[State], Awaitable[State]], source: str, dry_run: bool

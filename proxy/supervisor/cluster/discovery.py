@@ -10,16 +10,15 @@ from config.node import NodeSpec
 from config.sections import DiscoverySettings
 from proxy.supervisor.cluster.changes import Changes
 from proxy.supervisor.errors import Busy, Refusal
-from proxy.supervisor.health.resolver import LookupFailed, Resolver
+from proxy.supervisor.health.resolver import LookupFailed
 from proxy.supervisor.state.membership import Member, Membership
 
 log = logging.getLogger(__name__)
 
 
 class Discovery:
-    def __init__(self, settings: DiscoverySettings, resolver: Resolver, changes: Changes) -> None:
-        self._settings = settings
-        self._resolver = resolver
+    def __init__(self, changes: Changes) -> None:
+        self._resolver = changes.cluster.health.resolver
         self._changes = changes
         self._missing_since: dict[str, float] = {}
         self._down_since: dict[str, float] = {}
@@ -27,13 +26,18 @@ class Discovery:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(self._settings.interval)
+            await asyncio.sleep(self._resolver.interval)
             await self.refresh()
 
     async def refresh(self) -> None:
         """If the look-up fails or finds nothing, the last good set stands."""
+        cluster = self._changes.cluster
+        if (settings := cluster.settings.discovery) is None:
+            return cluster.set_vanished(set())
         try:
-            await self._apply(await self._look_up())
+            found = await self._look_up(settings)
+            if settings == cluster.settings.discovery:
+                await self._apply(found, settings.grace)
         except (LookupFailed, Refusal, ValueError) as error:
             if str(error) != self._trouble:
                 log.warning("discovery: keeping the present nodes: %s", error)
@@ -41,20 +45,20 @@ class Discovery:
         else:
             self._trouble = ""
 
-    async def _look_up(self) -> list[NodeSpec]:
-        if name := self._settings.dns:
+    async def _look_up(self, settings: DiscoverySettings) -> list[NodeSpec]:
+        if name := settings.dns:
             ips = await self._resolver.addresses(name.host)
             found = [Address(ip, name.port, name.tls) for ip in ips]
             return [NodeSpec(address=at.url if at.tls else str(at)) for at in found]
         # A target is named by its host, so a pod keeps its keys when its address changes.
-        targets = await self._resolver.services(self._settings.srv or "")
+        targets = await self._resolver.services(settings.srv or "")
         ports = Counter(host for host, _ in targets)
         return [
             NodeSpec(name=host if ports[host] == 1 else f"{host}:{port}", address=f"{host}:{port}")
             for host, port in targets
         ]
 
-    async def _apply(self, found: list[NodeSpec]) -> None:
+    async def _apply(self, found: list[NodeSpec], grace: float) -> None:
         cluster, now = self._changes.cluster, time.monotonic()
         names, addresses = {node.name for node in found}, {str(node.target) for node in found}
         self._missing_since = {
@@ -68,7 +72,7 @@ class Discovery:
         self._down_since = {name: self._down_since.get(name, now) for name in cluster.unusable}
 
         def is_over(since: dict[str, float], node: Member) -> bool:
-            return node.name in since and now - since[node.name] >= self._settings.grace
+            return node.name in since and now - since[node.name] >= grace
 
         def follow(membership: Membership) -> Membership:
             present = membership.by_name

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from proxy.ipc.messages import KeySample
+from proxy.ipc.counters import KeySample
 
 SLOT_SECONDS = 5
 SLOTS = 12

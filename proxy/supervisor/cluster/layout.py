@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from proxy.ipc.channel import SharedTable, map_table
-from proxy.ipc.messages import RingView
+from proxy.ipc.snapshots import RingView
 from proxy.supervisor.errors import Invalid, Unavailable
 from proxy.supervisor.state.membership import Membership
 from ring import Placement, Ring, RingError

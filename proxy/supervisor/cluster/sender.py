@@ -6,9 +6,10 @@ import resource
 from collections import defaultdict
 from typing import Protocol
 
-from proxy.net.dialing import Dialer, Endpoint
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import HttpError
+from proxy.net import failures
+from proxy.net.dialing import Endpoint
+from proxy.net.failures import NodeError
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.health.node_http import HttpStream
 
 MAX_DELIVERIES = 512
@@ -25,15 +26,18 @@ class Sender(Protocol):
 
 
 class HttpSender:
-    def __init__(self, dialer: Dialer, timeout: float) -> None:
-        self._dialer = dialer
-        self._timeout = timeout
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
         # A purge that found no descriptor would be taken for the node's silence.
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._slots = asyncio.Semaphore(min(MAX_DELIVERIES, files // 4))
         self._max_idle = min(MAX_IDLE, files // 4)
         self._idle: defaultdict[Endpoint, list[HttpStream]] = defaultdict(list)
         self._idle_count = 0
+
+    @property
+    def _timeout(self) -> float:
+        return self._context.settings.purge.timeout
 
     async def deliver(self, endpoint: Endpoint, payload: bytes) -> int | None:
         # The wait for a slot is ours, and does not count against the node.
@@ -44,10 +48,10 @@ class HttpSender:
                         self._idle_count -= 1
                         try:
                             return await self._send(endpoint, idle.pop(), payload)
-                        except HttpError:
+                        except NodeError:
                             pass  # It was probably closed for idleness.
                     return await self._send_afresh(endpoint, payload)
-            except (HttpError, TimeoutError):
+            except (NodeError, TimeoutError):
                 return None
 
     def close_idle(self) -> None:
@@ -63,13 +67,13 @@ class HttpSender:
         Varnish does so with a head that is too large. Taken for silence, that would keep it out.
         """
         for _ in range(2):
-            stream = await self._dialer.connect(endpoint, HttpStream, self._timeout)
-            with contextlib.suppress(HttpError):
+            stream = await self._context.dialer.connect(endpoint, HttpStream, self._timeout)
+            with contextlib.suppress(NodeError):
                 return await self._send(endpoint, stream, payload)
-            probe = await self._dialer.connect(endpoint, HttpStream, self._timeout)
+            probe = await self._context.dialer.connect(endpoint, HttpStream, self._timeout)
             with contextlib.closing(probe):
                 if not await probe.ping():
-                    raise HttpError(answers.TERMINATED)
+                    raise NodeError(failures.TERMINATED)
         return DROPPED
 
     async def _send(self, endpoint: Endpoint, stream: HttpStream, payload: bytes) -> int:

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from proxy.ipc.counters import NodeCounters, ProxyCounters
-from proxy.ipc.messages import Report
+from proxy.ipc.counters import NodeCounters, PoolCounters, Traffic
 
 MAX_DELETION_SERIES = 10_000
 
@@ -12,7 +11,7 @@ MAX_DELETION_SERIES = 10_000
 class Totals:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeCounters] = {}
-        self.proxy = ProxyCounters()
+        self.pool = PoolCounters()
         self.keys_moved = 0
         self.keys_deleted: Counter[tuple[str, str]] = Counter()  # by node and reason
 
@@ -26,8 +25,8 @@ class Totals:
             if len(self.keys_deleted) > MAX_DELETION_SERIES:
                 del self.keys_deleted[next(iter(self.keys_deleted))]
 
-    def add(self, report: Report) -> None:
-        self.proxy.add(report.proxy)
-        for name, counters in report.nodes.items():
+    def add(self, traffic: Traffic) -> None:
+        self.pool.add(traffic.pool)
+        for name, counters in traffic.nodes.items():
             if name in self.nodes:
                 self.nodes[name].add(counters)

@@ -1,6 +1,6 @@
 """Deciding how a change's keys travel to their new caches. No I/O."""
 
-from config.settings import Settings
+from config.pool import PoolSettings
 from proxy.ipc.ramp import Ramp
 from proxy.supervisor.errors import Invalid
 from proxy.supervisor.state.membership import Membership, Transition
@@ -8,7 +8,7 @@ from ring import RingError, check_weights
 
 
 def plan(
-    old: Membership, new: Membership, settings: Settings, ramp_seconds: float | None, now: float
+    old: Membership, new: Membership, settings: PoolSettings, ramp_seconds: float | None, now: float
 ) -> Membership:
     """`new`, which is an edit of `old`, with the transition that it needs, if any."""
     if new.weights == old.weights:
@@ -41,7 +41,7 @@ def plan(
     return new.but(transition=transition)
 
 
-def _has_keys_to_give(weights: dict[str, float], new: Membership, settings: Settings) -> bool:
+def _has_keys_to_give(weights: dict[str, float], new: Membership, settings: PoolSettings) -> bool:
     """Whether, coming from a ring with these weights, keys may leave a node that is still here."""
     placement = settings.ring.build_placement()
     try:

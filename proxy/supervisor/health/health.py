@@ -12,6 +12,7 @@ from config.node import NodeSpec
 from config.sections import HealthSettings
 from proxy.ipc.messages import Symptom
 from proxy.net.dialing import Endpoint
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.health.probes import CannotProbe, Fault, Prober
 from proxy.supervisor.health.resolver import LookupFailed, Resolver
 from proxy.supervisor.state.membership import Member
@@ -22,16 +23,10 @@ _UNPROBED = Fault("the node has not answered its first probe yet")
 
 
 class Health:
-    def __init__(
-        self,
-        settings: HealthSettings,
-        prober: Prober,
-        resolver: Resolver,
-        on_change: Callable[[], None],
-    ) -> None:
-        self.settings = settings
+    def __init__(self, context: PoolContext, prober: Prober, on_change: Callable[[], None]) -> None:
+        self.context = context
         self.prober = prober
-        self.resolver = resolver
+        self.resolver = Resolver(context)
         self.on_change = on_change
         self.has_moves = False  # set when a node's `servers` change, for its reader to clear
         self._fails_open = False
@@ -120,7 +115,6 @@ class Monitor:
         self.is_serving = False  # set by whoever publishes snapshots
         self.probed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._health = health
-        self._settings = health.settings
         self._ips = [node.target.host] if node.target.is_ip else []
         self._resolved_at = -float("inf")
         self._answered_at = -float("inf")
@@ -129,7 +123,11 @@ class Monitor:
         self._probed_at = self._run_began = 0.0  # the last probe and its run's first
         self._silent = False
         self._wake = asyncio.Event()
-        self.task = asyncio.create_task(self._run())
+        self.task = health.context.tasks.start(self._run())
+
+    @property
+    def _settings(self) -> HealthSettings:
+        return self._health.context.settings.health
 
     @property
     def fault(self) -> Fault | None:

@@ -7,6 +7,8 @@ cache with exactly the bytes that it came with.
 import asyncio
 from typing import cast
 
+from proxy.net import failures
+from proxy.net.failures import Cause, Failure, NodeError
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import HttpError
 from proxy.protocols.http1.body import UNTIL_EOF, open_body
@@ -36,14 +38,14 @@ class HttpStream(asyncio.Protocol):
         self._any_word_will_do = True
         try:
             await self.status_of(words)
-        except HttpError:
+        except NodeError:
             return b""
         return self._buffer
 
     def status_of(self, request: bytes) -> asyncio.Future[int]:
-        """Send a whole request. The future has the response's status, or else an HttpError."""
+        """Send a whole request. The future has the response's status, or else a NodeError."""
         if not self.is_open or self.transport.is_closing():
-            raise HttpError(answers.TERMINATED)
+            raise NodeError(failures.TERMINATED)
         self._status = self._loop.create_future()
         self.transport.write(request)
         if self._buffer:
@@ -70,7 +72,7 @@ class HttpStream(asyncio.Protocol):
             self._buffer += data
             status = 0 if self._any_word_will_do else self._read(self._buffer)
         except HttpError as error:
-            self._status.set_exception(error)
+            self._status.set_exception(NodeError(Failure(Cause.PROTOCOL, str(error))))
         else:
             if status is not None:
                 self._status.set_result(status)
@@ -81,7 +83,7 @@ class HttpStream(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
         if self._status is not None and not self._status.done():
-            self._status.set_exception(HttpError(answers.TERMINATED))
+            self._status.set_exception(NodeError(failures.TERMINATED))
 
     def _read(self, data: bytes) -> int | None:
         """The final status, once its head is whole."""

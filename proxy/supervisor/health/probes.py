@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 
 from config.address import Address
-from config.settings import Settings
-from proxy.net.dialing import Dialer, Endpoint
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import HttpError
+from config.sections import HealthSettings
+from proxy.net import failures
+from proxy.net.dialing import Endpoint
+from proxy.net.failures import Cause, NodeError
 from proxy.protocols.http1.fields import CLOSE, HEAD_END
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.health.node_http import HttpStream
-from proxy.supervisor.stores.clients import StoreClients
 
 # How long a new node has to speak. Silence does not fail it, since it may be busy.
 GLANCE = 0.25
@@ -35,19 +35,53 @@ class CannotProbe(Exception):
 
 
 class Prober:
-    def __init__(self, settings: Settings, dialer: Dialer, stores: StoreClients | None) -> None:
-        self._stores = stores
-        self._health = settings.health
-        self._host = settings.health.host or settings.upstream.host
-        self._dialer = dialer
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
 
+    @property
+    def _health(self) -> HealthSettings:
+        return self._context.settings.health
+
+    async def probe(
+        self, address: Address, endpoint: Endpoint, thorough: bool, is_first: bool = False
+    ) -> Fault | None:
+        raise NotImplementedError
+
+    async def is_alive(self, endpoint: Endpoint, in_words: bool) -> bool:
+        """A close is a sign of life, but it may be that of a relay which cannot reach the node."""
+        with contextlib.suppress(CannotProbe):
+            return await self._attempt(self._ping(endpoint, self._health.timeout, in_words)) is None
+        return False
+
+    async def _ping(
+        self, endpoint: Endpoint, patience: float, in_words: bool = False
+    ) -> Fault | None:
+        raise NotImplementedError
+
+    async def _attempt(self, job: Awaitable[Fault | None]) -> Fault | None:
+        try:
+            return await job
+        except TimeoutError:
+            return self._silence()
+        except NodeError as error:
+            if error.failure is failures.NO_RESOURCES:
+                raise CannotProbe from error
+            if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+                return Fault(f"{error}: {error.__cause__.verify_message}")
+            silent = error.failure.cause in (Cause.CONNECT_TIMEOUT, Cause.READ_TIMEOUT)
+            return Fault(str(error), timed_out=silent, frozen=silent)
+
+    def _silence(self) -> Fault:
+        reason = f"the node did not answer a probe within {self._health.timeout:g} s"
+        return Fault(reason, timed_out=True, frozen=True)
+
+
+class HttpProber(Prober):
     async def probe(
         self, address: Address, endpoint: Endpoint, thorough: bool, is_first: bool = False
     ) -> Fault | None:
         """Connect, or fetch `health.path`. A thorough probe first makes the node speak."""
         path = self._health.path
-        if self._stores:  # A ping costs a store nothing, so every probe has one.
-            return await self._attempt(self._stores.probe(endpoint))
         if thorough or is_first:
             job = self._ping(endpoint, self._health.timeout if thorough else GLANCE)
             fault = await self._attempt(job)
@@ -62,40 +96,15 @@ class Prober:
             return Fault(fault.reason, answers=True)
         return fault
 
-    async def is_alive(self, endpoint: Endpoint, in_words: bool) -> bool:
-        """A close is a sign of life, but it may be that of a relay which cannot reach the node."""
-        with contextlib.suppress(CannotProbe):
-            if self._stores:
-                return await self._attempt(self._stores.probe(endpoint)) is None
-            return await self._attempt(self._ping(endpoint, self._health.timeout, in_words)) is None
-        return False
-
-    async def _attempt(self, job: Awaitable[Fault | None]) -> Fault | None:
-        try:
-            return await job
-        except TimeoutError:
-            return self._silence()
-        except HttpError as error:
-            if error.answer is answers.NO_RESOURCES:
-                raise CannotProbe from error
-            if isinstance(error.__cause__, ssl.SSLCertVerificationError):
-                return Fault(f"{error}: {error.__cause__.verify_message}")
-            silent = error.answer in (answers.CONNECT_TIMEOUT, answers.READ_TIMEOUT)
-            return Fault(str(error), timed_out=silent, frozen=silent)
-
-    def _silence(self) -> Fault:
-        reason = f"the node did not answer a probe within {self._health.timeout:g} s"
-        return Fault(reason, timed_out=True, frozen=True)
-
     @contextlib.asynccontextmanager
     async def _open(self, endpoint: Endpoint, patience: float) -> AsyncIterator[HttpStream]:
-        stream = await self._dialer.connect(endpoint, HttpStream, self._health.timeout)
+        stream = await self._context.dialer.connect(endpoint, HttpStream, self._health.timeout)
         with contextlib.closing(stream):
             async with asyncio.timeout(patience):
                 yield stream
 
     async def _connect(self, endpoint: Endpoint) -> None:
-        (await self._dialer.connect(endpoint, HttpStream, self._health.timeout)).close()
+        (await self._context.dialer.connect(endpoint, HttpStream, self._health.timeout)).close()
 
     async def _ping(
         self, endpoint: Endpoint, patience: float, in_words: bool = False
@@ -107,12 +116,12 @@ class Prober:
         if not b"HTTP/".startswith(words.lstrip()[:5]):
             return Fault("the node does not answer in HTTP; check its address", is_certain=True)
         if in_words and not words:
-            raise HttpError(answers.TERMINATED)
+            raise NodeError(failures.TERMINATED)
         return None
 
     async def _store_at(self, endpoint: Endpoint) -> str | None:
         """Both stores close on a request in HTTP, and both answer this."""
-        with contextlib.suppress(TimeoutError, HttpError):
+        with contextlib.suppress(TimeoutError, NodeError):
             async with self._open(endpoint, GLANCE) as stream:
                 words = await stream.say(b"version" + HEAD_END)
             if words.startswith((b"VERSION ", b"CLIENT_ERROR ")):
@@ -122,7 +131,8 @@ class Prober:
         return None
 
     async def _fetch(self, address: Address, endpoint: Endpoint, path: str) -> Fault | None:
-        head = f"GET {path} HTTP/1.1\r\nHost: {self._host or address}\r\nUser-Agent: ringproxy"
+        host = self._health.host or self._context.settings.upstream.host or address
+        head = f"GET {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: ringproxy"
         timeout = self._health.timeout
         try:
             async with self._open(endpoint, timeout) as stream:

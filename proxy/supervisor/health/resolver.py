@@ -6,7 +6,7 @@ import time
 import aiodns
 import pycares
 
-from config.sections import DiscoverySettings
+from proxy.supervisor.context import PoolContext
 
 CHANNEL_SECONDS = 0.05
 
@@ -16,11 +16,16 @@ class LookupFailed(Exception):
 
 
 class Resolver:
-    def __init__(self, discovery: DiscoverySettings | None) -> None:
-        self.interval = discovery.interval if discovery else 5  # between look-ups of one name
-        self._nameservers = list(discovery.nameservers) if discovery else []
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
         self._channel: aiodns.DNSResolver | None = None
         self._opened_at = 0.0
+
+    @property
+    def interval(self) -> float:
+        """Between look-ups of one name."""
+        discovery = self._context.settings.discovery
+        return discovery.interval if discovery else 5
 
     def _dns(self) -> aiodns.DNSResolver:
         """c-ares keeps each answer for its TTL, and pycares has no option against that.
@@ -29,7 +34,9 @@ class Resolver:
         last of them lets go of it.
         """
         if self._channel is None or time.monotonic() - self._opened_at > CHANNEL_SECONDS:
-            self._channel = aiodns.DNSResolver(self._nameservers or None, timeout=1, tries=2)
+            discovery = self._context.settings.discovery
+            nameservers = list(discovery.nameservers) if discovery else []
+            self._channel = aiodns.DNSResolver(nameservers or None, timeout=1, tries=2)
             self._opened_at = time.monotonic()
         return self._channel
 

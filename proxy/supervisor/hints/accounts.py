@@ -3,29 +3,20 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from urllib.parse import quote
 
-from config.settings import Settings
 from proxy.net.dialing import Endpoint
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.errors import Unavailable
 from proxy.supervisor.health.health import Health
-from proxy.supervisor.hints.absences import Absences
-from proxy.supervisor.hints.journal import EVERY_NODE, Entry, Journal
+from proxy.supervisor.hints.journal import Entry, Journal
 from proxy.supervisor.hints.shared import SharedHints
-from proxy.supervisor.state.database import Database
+from proxy.supervisor.state.homes import LocalHome
 from proxy.supervisor.state.membership import Member, Membership
-from proxy.supervisor.state.peers import Peers
 
 log = logging.getLogger(__name__)
-
-# The cursor of a store with no stamp while its node's writes go elsewhere, which nothing records.
-UNKNOWN = -1
-# How long after an instance has said that it knows of a change its workers may not.
-SWITCH_SECONDS = 2
 
 HINTED = "hinted "  # begins the names of facts in the state file
 
@@ -64,38 +55,20 @@ class Account:
         self.task = None
 
 
-@dataclass
-class Leaver:
-    """A cache that has left, but that an instance with an older ring may still be using."""
-
-    endpoint: Endpoint
-    version: int
-    until: float
-
-
 class Accounts:
+    """A subclass says what a node is known by, and what its coming and going means."""
+
+    BEYOND_REPLAY: str | None  # what is wrong with such a node, if the operator must act
+
     def __init__(
-        self,
-        settings: Settings,
-        journal: Journal,
-        shared: SharedHints | None,
-        health: Health,
-        peers: Peers,
-        database: Database,
-        on_change: Callable[[], None],
+        self, context: PoolContext, home: LocalHome, health: Health, on_change: Callable[[], None]
     ) -> None:
-        self.journal = journal
+        database, peers, limit = home.database, home.peers, context.instance.state.journal_entries
+        self.journal = Journal(database, limit)
+        shared = SharedHints(home.mirror, peers, limit, on_change) if home.mirror else None
         self.shared = shared
         self.by_name: dict[str, Account] = {}
-        self.leavers: list[Leaver] = []
         self.own_mark = f"held/{peers.id}"
-        self._is_store = settings.backend != "http"
-        self._can_wipe = settings.moves_keys
-        self.absences = (
-            Absences(journal, shared, peers, self.own_mark)
-            if shared and not self._is_store
-            else None
-        )
         self._database = database
         # The keys of the accounts that had hints in etcd when this instance last ran.
         facts = database.facts if shared else ()
@@ -103,10 +76,6 @@ class Accounts:
         self._health = health
         self._peers = peers
         self._on_change = on_change
-
-    @property
-    def _shares_purges(self) -> bool:
-        return self.absences is not None and self._peers.any_takes_purges
 
     def follow(self, membership: Membership) -> None:
         """Remember where the servers that have left were, and look up those that have come.
@@ -129,7 +98,9 @@ class Accounts:
                 arrivals.append(new)
                 if name in old and str(new.node.target) in addresses:
                     new.new_in = old[name].new_in
-                elif self._shares_purges and addresses and str(new.node.target) not in addresses:
+                elif (
+                    self._announces_arrivals and addresses and str(new.node.target) not in addresses
+                ):
                     new.new_in = membership.version
             self.by_name[name].node = new.node
             self.by_name[name].endpoint = self._health.of(new.node).endpoint
@@ -143,40 +114,27 @@ class Accounts:
                 self.set_behind(account, cursor)
             else:
                 journal.set_cursor(account.identities, None)
-        if self.absences and (old or arrivals or not addresses):
-            self.absences.follow(in_use, [account.identities for account in arrivals])
+        if old or arrivals or not addresses:
+            self._on_new_members(in_use, arrivals)
+
+    @property
+    def _announces_arrivals(self) -> bool:
+        """Whether a new node waits until every instance knows of it."""
+        return False
+
+    def _on_new_members(self, in_use: set[str], arrivals: list[Account]) -> None:
+        pass
 
     def _open(self, node: Member, last: Account | None) -> Account:
-        monitor = self._health.of(node)
-        if not self._is_store:  # A cache may come back under another name, or at another address.
-            places = (f"address {at}" for at in (node.target, *monitor.servers[:1]))
-            return Account(node, EVERY_NODE, f"name {node.name}", *places)
-        key = f"store {node.store_id}"
-        if self._can_wipe:
-            return Account(node, node.store_id, key)
-        # With no stamp to go by, a store is the server at which its node last answered.
-        if monitor.endpoint:
-            return Account(node, node.store_id, key, f"address {monitor.servers[0]}")
-        return Account(node, node.store_id, key, *(last.identities if last else ()))
+        raise NotImplementedError
 
     def _close(self, account: Account, in_use: set[str], kept: set[str], version: int) -> None:
         account.stop()
-        left, journal = account.identities - in_use, self.journal
         if account.lag is Lag.CURRENT:
-            journal.set_cursor(account.identities - kept, journal.settled)
-        if self._is_store and not self._can_wipe:
-            is_owed = account.key in left and self.has_hints(account)
-            journal.set_cursor((account.identities if is_owed else left) - {account.key}, UNKNOWN)
-        if self._shares_purges and account.endpoint and f"address {account.node.target}" in left:
-            self.leavers.append(
-                Leaver(account.endpoint, version, time.monotonic() + SWITCH_SECONDS)
-            )
+            self.journal.set_cursor(account.identities - kept, self.journal.settled)
 
     async def share_changes(self) -> None:
         """Call after `follow`, and now and then in case that failed."""
-        if self.absences and self.absences.has_news and self._shares_purges:
-            owed = (a for a in self.by_name.values() if a.new_in and a.lag is not Lag.CURRENT)
-            await self.absences.share({account.key for account in owed})
 
     async def remember(self) -> None:
         """Should this instance start while etcd is down, the nodes with hints there stay out."""
@@ -192,16 +150,11 @@ class Accounts:
 
     def review(self, version: int) -> None:
         """Take note of how far the other instances have got. Call often."""
-        now = time.monotonic()
         self._forget_hinted()
         for account in self.by_name.values():
             if account.new_in and not self._peers.lagging(min(account.new_in, version)):
                 account.new_in = 0
                 self._on_change()
-        for leaver in self.leavers:
-            if self._peers.lagging(min(leaver.version, version)):
-                leaver.until = now + SWITCH_SECONDS
-        self.leavers = [leaver for leaver in self.leavers if leaver.until > now]
 
     def is_member(self, account: Account) -> bool:
         return self.by_name.get(account.node.name) is account
@@ -261,10 +214,8 @@ class Accounts:
                 return f"{self._peers.describe(late)} does not yet know to purge the node"
             return None
         way_out = f"empty it, and then DELETE /nodes/{quote(name, safe='')}/invalidations"
-        if self.is_beyond_replay(account) and not self._can_wipe:
-            if self._is_store:
-                return f"the node has missed writes that the journal does not have; {way_out}"
-            return f"the node has missed more than the journal keeps; {way_out}"
+        if self.is_beyond_replay(account) and self.BEYOND_REPLAY:
+            return f"the node has missed {self.BEYOND_REPLAY}; {way_out}"
         for mark in self.shared.marks(account.identities) if self.shared else ():
             holder = mark.removeprefix("held/")
             if mark not in ("lost", self.own_mark) and holder not in self._peers.others:
@@ -277,11 +228,10 @@ class Accounts:
             return 0
         if self.shared:
             count = max((hints.count for hints in self.shared.of(account.identities)), default=0)
-        if account.lag is Lag.CURRENT:
-            return count
-        if not self._is_store:
-            return count + self.journal.head - account.cursor
-        return count + await self.journal.count(account.addressee, account.cursor)
+        return count if account.lag is Lag.CURRENT else count + await self._count_own(account)
+
+    async def _count_own(self, account: Account) -> int:
+        return await self.journal.count(account.addressee, account.cursor)
 
     async def peek(self, name: str, limit: int) -> list[Entry]:
         """Some of the entries that a node has yet to get. Those from etcd have no numbers."""

@@ -1,8 +1,6 @@
 """Once an invalidation is acknowledged, no later request gets the older value.
 
-`fanout` sends each to the nodes. One that a node misses is a **hint**: it is kept in etcd
-(`shared`), or else in this instance's `journal`, as `sharing` decides. `accounts` holds a node with
-hints out of routing until `replayer` has delivered them. Invalidations commute, so none of this
-depends on their order.
-`absences` and `formers` do the same for a cache that is away from the pool, or changes its name.
+`purges` sends a purge to every cache; a store's deletes are in stores/deletes.py. `sharing` decides
+where a hint is kept for a node that misses one, and `replayer` delivers it. Invalidations commute,
+so none of this depends on their order.
 """

@@ -1,32 +1,29 @@
-"""An invalidation, from the worker's message to the answer."""
+"""Sending a purge to every cache of a pool, and sending it again later."""
 
 import asyncio
-import json
-import logging
-from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import cast
 
-from proxy.ipc.messages import Invalidation
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import Answer
+from proxy.ipc.messages import Invalidation, Receipt
+from proxy.net import failures
 from proxy.supervisor.cluster.cluster import Cluster
-from proxy.supervisor.errors import Unavailable
-from proxy.supervisor.hints.accounts import Account, Lag, Leaver
+from proxy.supervisor.hints.accounts import Account, Lag
+from proxy.supervisor.hints.cache_accounts import CacheAccounts, Leaver
 from proxy.supervisor.hints.journal import EVERY_NODE, Entry
+from proxy.supervisor.invalidation.invalidator import (
+    MAX_OPEN,
+    MAX_OPEN_BYTES,
+    UPKEEP_INTERVAL,
+    Invalidator,
+)
+from proxy.supervisor.invalidation.purge_replayer import PurgeReplayer
 from proxy.supervisor.invalidation.repeats import Repeats
-from proxy.supervisor.invalidation.replayer import Replayer
-from proxy.supervisor.invalidation.sharing import Outcome, Sharing
-
-log = logging.getLogger(__name__)
+from proxy.supervisor.invalidation.sharing import Outcome
+from proxy.supervisor.tasks import Job
 
 # Few enough at once that the event loop stays quick, and so no node is timed out unjustly.
 WIDTH = 16
-MAX_OPEN = 100_000
-MAX_OPEN_BYTES = 128 << 20
-UPKEEP_INTERVAL = 0.2
-
 # Each node's status, or None where it has been left a hint.
 Results = dict[str, int | None]
 
@@ -39,76 +36,21 @@ class Purge:
     is_cut_off: bool = False  # A node has missed it, and other instances may not know.
 
 
-class Fanout:
+class Purges(Invalidator):
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._accounts = cluster.accounts
-        self._journal = cluster.accounts.journal
-        self._shared = cluster.accounts.shared
-        self._sharing = Sharing(cluster)
-        self._repeats = Repeats(cluster.settings, cluster.workers, cluster.peers)
-        self._replayer = Replayer(cluster, self._repeats)
-        self._settings = cluster.settings.purge
+        self._repeats = Repeats(cluster.context, cluster.workers, cluster.peers)
+        super().__init__(cluster, PurgeReplayer(cluster, self._repeats))
+        self._accounts = cast(CacheAccounts, cluster.accounts)
         self._turns = asyncio.Semaphore(WIDTH)
         self._to_repeat: asyncio.Queue[Purge] = asyncio.Queue()
         self._to_repeat_last: asyncio.Queue[Purge] = asyncio.Queue()
-        self._open = self._open_bytes = 0
 
-    def jobs(self) -> list[Coroutine[Any, Any, None]]:
-        """What must run for as long as the proxy does."""
-        jobs = [self._upkeep(), self._replayer.run()]
-        jobs += [job() for job in (self._repeat, self._repeat_last) for _ in range(WIDTH)]
-        if shared := self._shared:
-            jobs += [
-                self._keep_sharing(),
-                shared.keep_writing(),
-                shared.keep_releasing(),
-                shared.keep_acknowledging(self._replayer.hold_out),
-            ]
-        return jobs
+    def jobs(self) -> list[Job]:
+        repeaters = [job() for job in (self._repeat, self._repeat_last) for _ in range(WIDTH)]
+        return [*super().jobs(), self._review_repeats(), *repeaters]
 
-    async def invalidate(self, message: Invalidation) -> Answer:
-        """Send a purge to every node or, if a store is named, a key for it to delete."""
-        if self._open >= MAX_OPEN or self._open_bytes >= MAX_OPEN_BYTES:
-            return answers.TOO_MANY_INVALIDATIONS
-        self._count(message.payload, 1)
-        try:
-            if message.store is None:
-                return await self._purge(await self._journal.append(EVERY_NODE, message.payload))
-            answer = await self._delete(message.store, message.payload, message.is_optional)
-            # The worker chose the store by its ring, and must learn if that has been replaced.
-            return answer if answer.error or await self._cluster.confirm_ring() else answers.BEHIND
-        except Unavailable:
-            return answers.JOURNAL_FAILED
-        finally:
-            self._count(message.payload, -1)
-
-    async def _delete(self, store: str, key: bytes, is_optional: bool) -> Answer:
-        member = self._cluster.layout.membership.by_store.get(store)
-        if member is None:  # It has been dropped, and cannot return with its keys after a write.
-            return Answer(202)
-        account = self._accounts.by_name[member.name]
-        if await self._cluster.send(account, key):
-            return Answer(204)
-        self._note_silence(account)
-        outcome = await self._sharing.share(account, key, is_optional)
-        if outcome is Outcome.CUT_OFF:
-            # Replayed late, the delete could undo a write that another instance has acknowledged.
-            return answers.NOT_SHARED
-        if outcome is Outcome.NO_ETCD:
-            if await self._sharing.is_back(account):
-                return answers.NOT_SHARED
-            entry = await self._journal.append(account.addressee, key)
-            self._accounts.missed(account, entry)
-            self._journal.settle(entry)
-        return Answer(202)
-
-    def _note_silence(self, account: Account) -> None:
-        if not (account.is_silent or self._accounts.has_hints(account)):
-            log.warning("node %s has missed an invalidation, and is out", account.node.name)
-        account.is_silent = True
-
-    async def _purge(self, entry: Entry) -> Answer:
+    async def _deliver(self, message: Invalidation) -> Receipt:
+        entry = await self._journal.append(EVERY_NODE, message.payload)
         purge = Purge(entry)
         if self._accounts.absences:
             await self._accounts.absences.before_purge()
@@ -116,20 +58,25 @@ class Fanout:
         if not any(results.values()):
             self._journal.settle(entry, void=True)
             await self._journal.flush()  # Replayed after a crash, it would hold every node out.
-        elif self._settings.repeat_after:
-            self._count(entry.payload, 1)
-            purge.sent_at = perf_counter()
-            self._to_repeat.put_nowait(purge)
+        elif self._cluster.settings.purge.repeat_after:
+            self._repeat_later(purge)
         else:
             self._journal.settle(entry)
-        return answers.NOT_SHARED if purge.is_cut_off else self._answer(results)
+        return (
+            Receipt(failure=failures.NOT_SHARED) if purge.is_cut_off else Receipt(statuses=results)
+        )
+
+    @property
+    def _may_be_handing_off(self) -> bool:
+        is_unsure = self._cluster.settings.handoff.listen and self._cluster.peers.trouble
+        return bool(is_unsure) or self._cluster.layout.before is not None
 
     async def _spread(self, purge: Purge) -> Results:
-        handing_off = self._cluster.may_be_handing_off
+        handing_off = self._may_be_handing_off
         results = await self._round(purge)
         # A new owner may have filled itself from a previous owner that had yet to be purged. Which
         # node is which depends on the key, and a BAN has none, so all are sent it once more.
-        if any(results.values()) and (handing_off or self._cluster.may_be_handing_off):
+        if any(results.values()) and (handing_off or self._may_be_handing_off):
             again = await self._round(purge)
             if not any(again.values()):
                 return again
@@ -166,7 +113,7 @@ class Fanout:
     async def _leave_hint(self, account: Account, purge: Purge, was_behind: bool) -> int | None:
         """Return the node's status if it has had the purge after all."""
         payload = purge.entry.payload
-        outcome = await self._sharing.share(account, payload)
+        outcome = await self._sharing.share(account, payload, others_answered=True)
         if outcome is Outcome.NO_ETCD and (status := await self._sharing.insist(account, payload)):
             return status
         if outcome is Outcome.SHARED:
@@ -181,6 +128,11 @@ class Fanout:
             self._accounts.leavers = [
                 other for other in self._accounts.leavers if other is not leaver
             ]
+
+    def _repeat_later(self, purge: Purge) -> None:
+        self._count(purge.entry.payload, 1)
+        purge.sent_at = perf_counter()
+        self._to_repeat.put_nowait(purge)
 
     async def _repeat(self) -> None:
         while True:
@@ -206,45 +158,7 @@ class Fanout:
         self._journal.settle(purge.entry)
         self._count(purge.entry.payload, -1)
 
-    async def _upkeep(self) -> None:
+    async def _review_repeats(self) -> None:
         while True:
             await asyncio.sleep(UPKEEP_INTERVAL)
             self._repeats.review()
-            await self._journal.flush()
-            if not (self._open or self._replayer.is_busy):
-                self._cluster.sender.close_idle()
-
-    async def _keep_sharing(self) -> None:
-        while True:
-            await asyncio.sleep(UPKEEP_INTERVAL)
-            await self._accounts.remember()
-            await self._accounts.share_changes()
-
-    def _count(self, payload: bytes, sign: int) -> None:
-        self._open += sign
-        self._open_bytes += sign * len(payload)
-
-    def _answer(self, results: Results) -> Answer:
-        answered = any(results.values())
-        nodes = {
-            name: {"result": "queued" if answered else "no answer", "status": None}
-            if status is None
-            else {
-                "result": "confirmed" if status in self._settings.ok else "refused",
-                "status": status,
-            }
-            for name, status in results.items()
-        }
-        outcomes = {node["result"] for node in nodes.values()}
-        if not answered:
-            status, fields = (
-                504,
-                answers.proxy_status("connection_read_timeout", "no node answered"),
-            )
-        elif "refused" in outcomes:
-            cause = "a node answered outside purge.ok"
-            status, fields = 502, answers.proxy_status("http_protocol_error", cause)
-        else:
-            status, fields = 202 if "queued" in outcomes else 200, b""
-        body = json.dumps({"nodes": nodes}).encode() + b"\n"
-        return Answer(status, body, fields + b"\r\nContent-Type: application/json")

@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from time import perf_counter
 
-from config.settings import Settings
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.state.peers import Peers
 from proxy.supervisor.waiting import Signal
 from proxy.supervisor.workers.workers import Workers
@@ -24,19 +24,27 @@ CLOCK_ERROR = 1
 class Repeats:
     """Times are by `perf_counter`."""
 
-    def __init__(self, settings: Settings, workers: Workers, peers: Peers) -> None:
-        self._after = settings.purge.repeat_after
-        self._slow = max(self._after - LAG, 0.25)
-        self._longest = 2 * settings.upstream.read_timeout + LAG + HOLD
+    def __init__(self, context: PoolContext, workers: Workers, peers: Peers) -> None:
+        self._context = context
         self._workers = workers
         self._peers = peers
         self._swept_at = self._oldest = self._told_at = 0.0
         self._reviewed = Signal()
 
+    @property
+    def _after(self) -> float:
+        return self._context.settings.purge.repeat_after
+
+    @property
+    def _slow(self) -> float:
+        return max(self._after - LAG, 0.25)
+
     def review(self) -> None:
         """Call often."""
         now, peers = perf_counter(), self._peers
-        self._swept_at, own = self._workers.oldest_fetch(default=now)
+        statuses = self._workers.statuses(self._context.name)
+        self._swept_at = min((status.swept_at for status in statuses), default=now)
+        own = min((status.oldest_fetch for status in statuses), default=now)
         to_unix = time.time() - now
         theirs = (note.slow_since for note in peers.others.values() if note.slow_since)
         self._oldest = min([own, *(since - to_unix - CLOCK_ERROR for since in theirs)])
@@ -57,9 +65,10 @@ class Repeats:
         return self._oldest > purged_at
 
     async def until_last(self, purged_at: float, must_hurry: Callable[[], bool] = bool) -> None:
+        longest = 2 * self._context.settings.upstream.read_timeout + LAG + HOLD
         await self._reviewed.until(
             lambda: self._oldest > purged_at or must_hurry(),
-            purged_at + self._longest - perf_counter(),
+            purged_at + longest - perf_counter(),
         )
 
     async def each(self, purged_at: float) -> AsyncIterator[None]:

@@ -5,16 +5,13 @@ import contextlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
-from time import perf_counter
 from typing import Any
 
-from proxy.net.stores.base import unfit
-from proxy.protocols.http1.answers import HttpError
+from proxy.net.failures import NodeError
 from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.errors import Unavailable
 from proxy.supervisor.hints.accounts import Account, Lag
 from proxy.supervisor.hints.shared import SharedHints
-from proxy.supervisor.invalidation.repeats import Repeats
 
 log = logging.getLogger(__name__)
 
@@ -22,38 +19,30 @@ BATCH = 128
 RETRY_SECONDS = 1
 # The most that is kept in memory of what was replayed from etcd, to send it once more.
 MAX_REPEATED_BYTES = 32 << 20
-OVERFLOW = "it has missed more deletes than the journal keeps"
 
 
 class Replayer:
-    def __init__(self, cluster: Cluster, repeats: Repeats) -> None:
-        self._schedule = repeats
+    WIDTH = BATCH  # how many are sent at once
+    can_wipe = False  # whether a node that has missed too much is emptied
+
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._accounts = cluster.accounts
         self._journal = cluster.accounts.journal
         self._shared = cluster.accounts.shared
-        self._purge = cluster.settings.purge
-        self._is_store = cluster.stores is not None
-        self._width = BATCH if self._is_store else 8
-        self._repeats: set[asyncio.Task[None]] = set()
+        self.repeats = cluster.context.tasks.sibling()
         self.is_busy = False
         cluster.start_replays = self.start
 
     async def run(self) -> None:
-        try:
-            while True:
-                await self._cluster.peers.changed.wait(0.2)
-                self._accounts.review(self._cluster.layout.membership.version)
-                self.start()
-        finally:
-            for task in self._repeats:
-                task.cancel()
+        while True:
+            await self._cluster.peers.changed.wait(0.2)
+            self._accounts.review(self._cluster.layout.membership.version)
+            self.start()
 
     async def hold_out(self) -> None:
         """Return when no worker uses a node that has hints."""
-        # A store has no stand-in, so hints that this instance can deliver at once, it does.
-        if (replays := self.start()) and self._is_store:
-            await asyncio.wait(replays, timeout=0.25)
+        self.start()
         await self._cluster.until_published()
 
     def start(self) -> list[asyncio.Task[None]]:
@@ -66,7 +55,7 @@ class Replayer:
                 account.task = asyncio.create_task(self._attempt(account, job))
             if account.task:
                 tasks.append(account.task)
-        self.is_busy = bool(tasks or self._repeats)
+        self.is_busy = bool(tasks or self.repeats.running)
         return tasks
 
     def _job(self, account: Account) -> Coroutine[Any, Any, bool] | None:
@@ -79,7 +68,7 @@ class Replayer:
         is_lost = self._accounts.has_fallen_off(account)
         if shared and (is_lost or account.is_silent or self._cluster.trouble(account.node)):
             return self._hand_on(account, shared)
-        if is_up and (self._cluster.stamps or not is_lost):
+        if is_up and (self.can_wipe or not is_lost):
             return self._deliver_own(account)
         return None
 
@@ -87,7 +76,7 @@ class Replayer:
         with contextlib.closing(job):
             try:
                 succeeded = await job
-            except (Unavailable, HttpError):
+            except (Unavailable, NodeError):
                 succeeded = False
         if not succeeded:
             if account.lag is Lag.CATCHING_UP:
@@ -105,7 +94,7 @@ class Replayer:
             return False
         log.info("node %s has caught up on what it missed", account.node.name)
         self._accounts.set_current(account)
-        self._later(self._repeat_own(account, start, until))
+        self._after_own(account, start, until)
         return True
 
     async def _hand_on(self, account: Account, shared: SharedHints) -> bool:
@@ -154,16 +143,13 @@ class Replayer:
 
     async def _deliver_shared(self, account: Account, shared: SharedHints) -> bool:
         identities, marks = account.identities, shared.marks(account.identities)
-        if "lost" in marks and not self._cluster.stamps:
+        if "lost" in marks and not self.can_wipe:
             return False
         try:
             keys, payloads = shared.next_batches(identities, 1)
             if not (keys or "lost" in marks):
                 return False
-            # Whoever does the rest, this shows that new purges can go straight to the node again.
-            if account.is_silent and not (
-                self._is_store or await self._send(account, payloads[:1])
-            ):
+            if account.is_silent and not await self._is_back(account, payloads):
                 return False
             account.is_silent = False
             if shared.is_claimed(account.key):
@@ -196,18 +182,8 @@ class Replayer:
                     delivered += payloads
         finally:
             if delivered:
-                self._later(self._repeat_shared(account, delivered))
+                self._after_shared(account, delivered)
         return True
-
-    async def _wipe(self, account: Account, may_go_on: Callable[[], bool]) -> None:
-        def check() -> None:
-            if not may_go_on():
-                raise unfit("another instance has taken over")
-
-        stores, endpoint = self._cluster.stores, self._cluster.endpoint(account)
-        if stores is None or endpoint is None:
-            raise unfit("the node is down")
-        await stores.wipe(account.node.name, endpoint, "overflow", OVERFLOW, check)
 
     async def _send(
         self,
@@ -217,37 +193,31 @@ class Replayer:
     ) -> bool:
         """Return whether the node has answered them all."""
         statuses: set[int | None] = set()
-        for start in range(0, len(payloads), self._width):
+        for start in range(0, len(payloads), self.WIDTH):
             if not may_go_on():
                 return False
-            some = payloads[start : start + self._width]
+            some = payloads[start : start + self.WIDTH]
             statuses.update(await asyncio.gather(*(self._cluster.send(account, p) for p in some)))
             if None in statuses:
                 account.is_silent = True
                 return False
-        if refusals := statuses.difference(self._purge.ok):
-            log.error("node %s answered replayed purges with %s", account.node.name, refusals)
+        self._on_answers(account, statuses)
         return True
 
-    def _later(self, repeat: Coroutine[Any, Any, None]) -> None:
-        """A cache that was frozen may finish its old fetches after the replay."""
-        if self._is_store or not self._purge.repeat_after:
-            return repeat.close()
-        self._repeats.add(task := asyncio.create_task(repeat))
-        task.add_done_callback(self._repeats.discard)
+    # What differs between caches and stores.
 
-    async def _repeat_own(self, account: Account, start: int, until: int) -> None:
-        with self._journal.keeping(start), contextlib.suppress(Unavailable):
-            async for _ in self._schedule.each(perf_counter()):
-                start = max(start, self._journal.floor)
-                sent = await self._walk(account, start, until, partial(self._send, account))
-                if not sent and self._accounts.is_member(account):
-                    is_current = account.lag is Lag.CURRENT
-                    cursor = start if is_current else min(start, account.cursor)
-                    return self._accounts.set_behind(account, cursor)
+    async def _wipe(self, account: Account, may_go_on: Callable[[], bool]) -> None:
+        raise NotImplementedError
 
-    async def _repeat_shared(self, account: Account, payloads: list[bytes]) -> None:
-        async for _ in self._schedule.each(perf_counter()):
-            if not await self._send(account, payloads) and self._shared:
-                with contextlib.suppress(Unavailable):
-                    return await self._shared.add(account.identities, payloads)
+    async def _is_back(self, account: Account, hints: list[bytes]) -> bool:
+        """Whether new invalidations can go straight to the node, whoever delivers its hints."""
+        return True
+
+    def _on_answers(self, account: Account, statuses: set[int | None]) -> None:
+        pass
+
+    def _after_own(self, account: Account, start: int, until: int) -> None:
+        pass
+
+    def _after_shared(self, account: Account, payloads: list[bytes]) -> None:
+        pass

@@ -24,7 +24,13 @@ class Sharing:
         self._shared = cluster.accounts.shared
         self._blamed_at = 0.0  # when etcd was last found to be at fault
 
-    async def share(self, account: Account, payload: bytes, is_optional: bool = False) -> Outcome:
+    async def share(
+        self,
+        account: Account,
+        payload: bytes,
+        is_optional: bool = False,
+        others_answered: bool = False,
+    ) -> Outcome:
         """A node has missed an invalidation. An optional one gets one try, and no inquiry.
 
         etcd is blamed only if it fails both before and after a node has answered. Anything less
@@ -37,8 +43,7 @@ class Sharing:
         if is_optional:
             return Outcome.CUT_OFF
         was_blamed = self._blamed_at > self._peers.joined_at
-        # A purge gets here only when a cache has just answered it.
-        if (self._cluster.stores or not was_blamed) and not await self._cluster.reaches_a_node():
+        if not (others_answered and was_blamed) and not await self._cluster.reaches_a_node():
             return Outcome.CUT_OFF
         if not was_blamed:
             await self._peers.until_retried()

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from pydantic_core import from_json
 
 from config.node import NodeSpec
-from config.settings import Settings
+from config.pool import PoolSettings
 from config.types import Model
 from config.wording import dotted, explain
 from proxy.supervisor.errors import StartError
@@ -61,7 +61,7 @@ class State(Model):
             raise StartError(f"{where} is damaged: it is not ringproxy's JSON") from None
 
 
-def shape_of(settings: Settings) -> dict[str, Any]:
+def shape_of(settings: PoolSettings) -> dict[str, Any]:
     """The settings that decide, along with the membership, where a request goes."""
     # Only those in use are listed, since 0.1.0 refuses a shape that has names which it lacks.
     query = {"query.ignore": sorted(set(settings.query.ignore)), "query.sort": settings.query.sort}

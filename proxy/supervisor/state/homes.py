@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import socket
-from importlib.metadata import version
 
 from xxhash import xxh3_64_hexdigest
 
-from config.settings import Settings
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.errors import StartError, Unavailable
+from proxy.supervisor.release import RELEASE
 from proxy.supervisor.state.database import Database
 from proxy.supervisor.state.document import State, shape_differences, shape_of
 from proxy.supervisor.state.etcd import Etcd, Value
@@ -26,7 +26,8 @@ class _OtherShape(StartError):
 class LocalHome:
     """The state is this instance's alone."""
 
-    def __init__(self, settings: Settings, database: Database) -> None:
+    def __init__(self, context: PoolContext, database: Database) -> None:
+        settings = context.settings
         self._shape = shape_of(settings)
         self._moves_keys = settings.moves_keys
         self.database = database
@@ -34,9 +35,9 @@ class LocalHome:
         # A copy of the file, on another host or at another path, is another instance.
         instance = xxh3_64_hexdigest(f"{database.id} {host} {database.path}".encode())[:12]
         own = Note(
-            release=version("ringproxy"),
+            release=RELEASE,
             host=host,
-            listen=str(settings.listen),
+            listen=str(context.instance.listen),
             seen=0,
             takes_purges=bool(settings.purge.allow),
         )
@@ -100,11 +101,12 @@ class LocalHome:
 class EtcdHome(LocalHome):
     """The state is shared. The file keeps a copy, for a start while etcd is unreachable."""
 
-    def __init__(self, settings: Settings, database: Database) -> None:
-        super().__init__(settings, database)
-        assert settings.state.etcd is not None
-        self._placement = settings.ring.build_placement()
-        self._etcd = Etcd(settings.state.etcd)
+    def __init__(self, context: PoolContext, database: Database) -> None:
+        super().__init__(context, database)
+        etcd = context.instance.state.etcd
+        assert etcd is not None
+        self._placement = context.settings.ring.build_placement()
+        self._etcd = Etcd(etcd)
         self.mirror = self._mirror = Mirror(self._etcd)
         self.peers = EtcdPeers(self.peers.id, self.peers.own, self.mirror)
         self._revision: int | None = None
@@ -217,5 +219,5 @@ class EtcdHome(LocalHome):
             raise _OtherShape(f"this instance would place keys differently: {differences}")
 
 
-def open_home(settings: Settings, database: Database) -> LocalHome:
-    return (EtcdHome if settings.state.etcd else LocalHome)(settings, database)
+def open_home(context: PoolContext, database: Database) -> LocalHome:
+    return (EtcdHome if context.instance.state.etcd else LocalHome)(context, database)

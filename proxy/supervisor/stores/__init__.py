@@ -1,6 +1,7 @@
 """A pool of stores. A key is deleted only once it has been copied to its owner, or on evidence
 that it may be older than an acknowledged write.
 
+    cluster.py     how things stand in such a pool; deletes.py sees to the deletes that it misses
     stamp.py       what a store says about its own contents, and what counts as evidence
     keeper.py      reads and renews one member's stamp, and decides whether it may be used
     stamps.py      what the stamps say together: the pool's id, its ring, and who uses it

@@ -4,11 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from proxy.net.stores.base import Failure, unfit
-from proxy.protocols.http1.answers import HttpError
-from proxy.supervisor.cluster.cluster import Cluster
+from proxy.net.failures import Failure, NodeError, unfit
 from proxy.supervisor.state.membership import Member, Membership
 from proxy.supervisor.state.peers import Progress
+from proxy.supervisor.stores.cluster import StoreCluster
 from proxy.supervisor.stores.examination import Finding, Holds, examine
 from proxy.supervisor.stores.mover import Mover
 from proxy.supervisor.stores.moves import Whereabouts, finish, in_epoch, take_over
@@ -17,10 +16,10 @@ from proxy.supervisor.stores.stamps import Stamps
 
 
 class Admission:
-    """For the layout in force. `check` raises HttpError once this instance must stop."""
+    """For the layout in force. `check` raises NodeError once this instance must stop."""
 
     def __init__(
-        self, cluster: Cluster, stamps: Stamps, progress: Progress, check: Callable[[], None]
+        self, cluster: StoreCluster, stamps: Stamps, progress: Progress, check: Callable[[], None]
     ) -> None:
         self._cluster = cluster
         self._stamps = stamps
@@ -29,7 +28,7 @@ class Admission:
         self._check = check
 
     async def admit(self) -> Membership:
-        """The membership with every node admitted that can be. Raise HttpError if none can.
+        """The membership with every node admitted that can be. Raise NodeError if none can.
 
         A finding that one write could prove wrong is acted on in a second round, in which
         writes wait. Nothing slow is done in that round.
@@ -85,7 +84,7 @@ class Admission:
         """What goes wrong in the block keeps this one node out."""
         try:
             yield
-        except HttpError as error:
+        except NodeError as error:
             self._progress.refused[node.name] = str(error)
         else:
             self._progress.refused.pop(node.name, None)
@@ -123,6 +122,6 @@ class Admission:
             if (done := await clients.write_stamp(connection, reading, stamp)) is True:
                 await clients.write_count(connection, reading, count)  # or else its keeper will
         if isinstance(done, Failure):
-            raise HttpError(done.answer)
+            raise NodeError(done)
         if not done:
             raise unfit("another pool keeps stamping the node")

@@ -15,10 +15,16 @@ from proxy.supervisor.workers.workers import Workers
 
 class Agreement:
     def __init__(
-        self, workers: Workers, peers: Peers, stamps: Stamps | None, on_change: Callable[[], None]
+        self,
+        pool: str,
+        workers: Workers,
+        peers: Peers,
+        stamps: Stamps | None,
+        on_change: Callable[[], None],
     ) -> None:
         self.agreed = -1  # the last epoch that every instance was known to have
         self._epoch = 0
+        self._pool = pool
         self._workers = workers
         self._peers = peers
         self._stamps = stamps
@@ -42,7 +48,7 @@ class Agreement:
         epoch, stamps = self._epoch, self._stamps
         if self._told != epoch:
             await self._workers.collect()
-            if self._workers.oldest_epoch(default=epoch) != epoch:
+            if any(status.oldest_epoch != epoch for status in self._workers.statuses(self._pool)):
                 return False
             self._told = epoch
             self._peers.tell(epoch=epoch, written_epoch=stamps.written if stamps else -1)

@@ -6,56 +6,60 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 
-from config.settings import Settings
+from config.pool import PoolSettings
 from proxy.net.connection import Turn
-from proxy.net.dialing import Dialer, Endpoint
+from proxy.net.dialing import Endpoint, Login
+from proxy.net.failures import Failure, NodeError, unfit
 from proxy.net.stores import PROTOCOLS
-from proxy.net.stores.base import (
-    ABSENT,
-    COUNT,
-    RESERVED,
-    STAMP,
-    Failure,
-    Item,
-    StoreConnection,
-    unfit,
-)
-from proxy.protocols.http1.answers import HttpError
-from proxy.supervisor.cluster.totals import Totals
+from proxy.net.stores.base import ABSENT, COUNT, RESERVED, STAMP, Item, StoreConnection
+from proxy.supervisor.context import PoolContext
 from proxy.supervisor.stores.key_list import KeyList
 from proxy.supervisor.stores.stamp import Reading, Stamp
-from proxy.supervisor.worker_config import login_of
 
 log = logging.getLogger(__name__)
 
 MAX_STAMP_BYTES = 500_000
 
 
-class StoreClients:
-    """Also the Sender of deletes. What cannot be done raises HttpError."""
+def login_of(settings: PoolSettings) -> Login:
+    store = settings.store
+    password = store.password.get_secret_value() if store.password else ""
+    prefix = store.key_prefix.encode() if settings.moves_keys else b""
+    return Login(store.username or "", password, store.database, prefix)
 
-    def __init__(self, settings: Settings, dialer: Dialer, totals: Totals) -> None:
-        self.prefix = settings.store.key_prefix.encode()
-        self.protocol = PROTOCOLS[settings.backend]
+
+class StoreClients:
+    """Also the Sender of deletes. What cannot be done raises NodeError."""
+
+    def __init__(self, context: PoolContext, on_deleted: Callable[[str, str, int], None]) -> None:
+        """`on_deleted` takes a node's name, the reason, and the number of keys."""
+        self.prefix = context.settings.store.key_prefix.encode()
+        self.protocol = PROTOCOLS[context.settings.backend]
         self.foreign_prefixes: set[bytes] = set()
-        self._login = login_of(settings)
-        self._timeout = settings.health.timeout
-        self._directory = settings.state.path.parent
-        self._dialer = dialer
-        self._totals = totals
+        self._context = context
+        self._directory = context.instance.state.path.parent
+        self._on_deleted = on_deleted
         self._turn = Turn()
         self._shared: dict[Endpoint, StoreConnection] = {}
         self._dialing: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
 
+    @property
+    def _timeout(self) -> float:
+        return self._context.settings.health.timeout
+
     async def connect(self, endpoint: Endpoint) -> StoreConnection:
         """A connection that the caller must close."""
         return await self.protocol.open(
-            self._dialer, endpoint, self._login, self._timeout, self._turn
+            self._context.dialer,
+            endpoint,
+            login_of(self._context.settings),
+            self._timeout,
+            self._turn,
         )
 
     async def probe(self, endpoint: Endpoint) -> None:
         with contextlib.closing(await self.connect(endpoint)) as connection:
-            await connection.check(self._login, self._timeout)
+            await connection.check(login_of(self._context.settings), self._timeout)
 
     async def read_stamp(self, connection: StoreConnection) -> Reading:
         keys = [self.prefix + STAMP, self.prefix + COUNT]
@@ -74,11 +78,7 @@ class StoreClients:
         # A full memcached with -M drops the old value as it refuses the new. It keeps values by
         # size, so that may have made room, or there may be some among the larger ones.
         size = len(data)
-        while (
-            isinstance(done, Failure)
-            and "out of memory" in str(HttpError(done.answer))
-            and size < MAX_STAMP_BYTES
-        ):
+        while isinstance(done, Failure) and "out of memory" in done.text and size < MAX_STAMP_BYTES:
             item, size = Item(data.ljust(size)), size + size // 5
             swaps = [(key, token, item) for token in (reading.stamp_token, ABSENT)]
             replaced, added = await connection.swap(swaps, self._timeout, counted=False)
@@ -138,7 +138,7 @@ class StoreClients:
                 for keys in listed:
                     check()
                     await connection.delete(keys)
-                    self._totals.note_deleted(name, reason, len(keys))
+                    self._on_deleted(name, reason, len(keys))
 
     async def deliver(self, endpoint: Endpoint, payload: bytes) -> int | None:
         """An error counts as silence: a Redis that is still loading has not deleted anything."""
@@ -148,7 +148,7 @@ class StoreClients:
                 if connection is None or not connection.is_open:
                     connection = self._shared[endpoint] = await self.connect(endpoint)
             await connection.delete([payload], self._timeout)
-        except (HttpError, TimeoutError):
+        except (NodeError, TimeoutError):
             return None
         return 204
 

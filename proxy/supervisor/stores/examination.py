@@ -40,7 +40,7 @@ class Finding:
 async def examine(
     stamps: Stamps, membership: Membership, node: Member, address: Endpoint, leaving: set[str]
 ) -> Finding:
-    """Raise HttpError if the store cannot be asked."""
+    """Raise NodeError if the store cannot be asked."""
     clients = stamps.clients
     await stamps.identify()
     await stamps.collect_counts()

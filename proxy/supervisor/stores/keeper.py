@@ -1,18 +1,16 @@
 """One member's stamp: reading it, renewing it, and deciding from it whether the store is used."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from proxy.net.dialing import Endpoint
-from proxy.net.stores.base import RESERVED, Failure, StoreConnection, unfit
-from proxy.protocols.http1.answers import HttpError
+from proxy.net.failures import Failure, NodeError, unfit
+from proxy.net.stores.base import RESERVED, StoreConnection
 from proxy.supervisor.state.membership import Member
+from proxy.supervisor.stores.signer import Signer
 from proxy.supervisor.stores.stamp import (
     LEASE_SECONDS,
     Known,
@@ -21,9 +19,6 @@ from proxy.supervisor.stores.stamp import (
     fresh_count,
     missing_writes,
 )
-
-if TYPE_CHECKING:
-    from proxy.supervisor.stores.stamps import Stamps
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +30,7 @@ ANOTHER_POOL = f"the node holds the stamp and any keys of another pool; {ADVICE}
 
 
 class Keeper:
-    def __init__(self, stamps: Stamps, node: Member, known: Known) -> None:
+    def __init__(self, stamps: Signer, node: Member, known: Known) -> None:
         self.node = node
         self.known = known
         self.reason: str | None = CHECKING  # why the store is not to be used
@@ -52,7 +47,7 @@ class Keeper:
         self._wipe: asyncio.Task[None] | None = None
         self._renewed_at = 0.0
         self._is_refused = False  # The store did not take the last stamp.
-        self.task = asyncio.create_task(self._run())
+        self.task = stamps.context.tasks.start(self._run())
 
     @property
     def holds_ours(self) -> bool:
@@ -77,7 +72,7 @@ class Keeper:
                 began = time.monotonic()
                 try:
                     await self._visit()
-                except HttpError as error:
+                except NodeError as error:
                     self._disconnect()
                     # Workers check the run, so what has been decided of it can stand.
                     if self.reason:
@@ -89,8 +84,9 @@ class Keeper:
                 self.looked_at = began
                 self._stamps.on_visit(began)
                 is_awaited = self.reason is CHECKING and self._address is not None
+                interval = min(self._stamps.context.settings.health.interval, 1)
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0.05 if is_awaited else self._stamps.interval):
+                    async with asyncio.timeout(0.05 if is_awaited else interval):
                         await self.wake.wait()
         finally:
             self._disconnect()
@@ -166,7 +162,7 @@ class Keeper:
             return False
         # A store that refuses the stamp can be used all the same, while another takes one.
         if isinstance(done, Failure) and stamp.wiping:
-            raise HttpError(done.answer)
+            raise NodeError(done)
         # Whoever finds the count below the base sets it, and the store is not used until then.
         is_short = done is True and reading.count < stamp.base
         if is_short and await self._clients.write_count(connection, reading, stamp.base) is False:
@@ -191,7 +187,7 @@ class Keeper:
                 return self._begin(stamp.but(wiping="", wiper="", untidy=False), reading, counts)
             return stamp.but(run=reading.run)
         if stamp.run != reading.run:
-            if self._stamps.trusts_snapshots:
+            if self._stamps.context.settings.store.trust_snapshots:
                 return self._begin(stamp, reading, counts)
             stamp = stamp.but(run=reading.run, resumed=reading.count, is_open=False)
         if evidence := missing_writes(reading, counts):
@@ -216,7 +212,10 @@ class Keeper:
         elif known.run == at.run:  # The stamp has been evicted, or flushed.
             count = reading.count or self._fresh_count(reading, counts)
             return self.stamp or stamp.but(run=at.run, resumed=count, base=count, is_open=True)
-        elif self._clients.protocol.has_snapshots and not self._stamps.trusts_snapshots:
+        elif (
+            self._clients.protocol.has_snapshots
+            and not self._stamps.context.settings.store.trust_snapshots
+        ):
             evidence = missing_writes(reading, counts)
             if evidence and not await self._is_surely_empty(at):
                 return stamp.but(run=at.run, wiping=evidence)
@@ -270,7 +269,7 @@ class Keeper:
     ) -> bool | Failure:
         done = await self._clients.write_stamp(connection, reading, stamp)
         if isinstance(done, Failure) and not self._is_refused:
-            log.warning("node %s refuses its stamp: %s", self.node.name, HttpError(done.answer))
+            log.warning("node %s refuses its stamp: %s", self.node.name, done.text)
         if done is not False:
             self.stamp, self._is_refused = stamp, done is not True
         return done
@@ -297,7 +296,7 @@ class Keeper:
 
         try:
             await self._clients.wipe(self.node.name, at, "rollback", evidence, check)
-        except HttpError as error:
+        except NodeError as error:
             log.warning("the wipe of node %s will be tried again: %s", self.node.name, error)
             await asyncio.sleep(1)
             self._wipe = None

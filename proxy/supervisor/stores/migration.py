@@ -9,8 +9,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from proxy.net.stores.base import unfit
-from proxy.protocols.http1.answers import HttpError
+from proxy.net.failures import NodeError, unfit
 from proxy.supervisor.cluster.changes import Changes
 from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.errors import Refusal
@@ -18,6 +17,7 @@ from proxy.supervisor.state.membership import Membership
 from proxy.supervisor.state.peers import Progress
 from proxy.supervisor.stores import recovery
 from proxy.supervisor.stores.admission import Admission
+from proxy.supervisor.stores.cluster import StoreCluster
 from proxy.supervisor.stores.mover import STRAY, Mover
 from proxy.supervisor.stores.moves import Whereabouts, finish, in_epoch, sources
 from proxy.supervisor.stores.stamps import Stamps
@@ -33,9 +33,9 @@ LOST_STATE = (
 
 
 class Migration:
-    def __init__(self, changes: Changes, stamps: Stamps) -> None:
+    def __init__(self, changes: Changes, cluster: StoreCluster, stamps: Stamps) -> None:
         self._changes = changes
-        self._cluster = cluster = changes.cluster
+        self._cluster = cluster
         self._stamps = stamps
         self._peers = cluster.peers
         self._placement = cluster.settings.ring.build_placement()
@@ -120,7 +120,7 @@ class Migration:
             began = time.monotonic()
             try:
                 return await self._step(layout)
-            except HttpError as error:
+            except NodeError as error:
                 self._complain(str(error))
             # Each try may list millions of keys.
             await asyncio.sleep(min(RETRY_SECONDS + time.monotonic() - began, 30))

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from proxy.net.dialing import Endpoint
-from proxy.net.stores.base import StoreConnection, unfit
+from proxy.net.failures import unfit
+from proxy.net.stores.base import StoreConnection
 from proxy.net.stores.moving import move
-from proxy.protocols.http1.answers import HttpError
-from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.state.peers import Progress
 from proxy.supervisor.stores.clients import StoreClients
+from proxy.supervisor.stores.cluster import StoreCluster
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +26,14 @@ Destination = Callable[[str, bytes], str | None]
 
 
 class Mover:
-    """`check` raises HttpError once this instance must stop. So does all that cannot be done."""
+    """`check` raises NodeError once this instance must stop. So does all that cannot be done."""
 
     def __init__(
-        self, cluster: Cluster, clients: StoreClients, progress: Progress, check: Callable[[], None]
+        self,
+        cluster: StoreCluster,
+        clients: StoreClients,
+        progress: Progress,
+        check: Callable[[], None],
     ) -> None:
         self.foreign_prefixes = set(clients.foreign_prefixes)
         self._cluster = cluster
@@ -100,7 +104,7 @@ class Mover:
             keys = await self._not_in_pool(source, keys)
         moved = await move(keys, await self._connect(source), await self._connect(target), check)
         if moved.refusal:
-            self._refusal = f"{target} refuses keys from {source}: {HttpError(moved.refusal)}"
+            self._refusal = f"{target} refuses keys from {source}: {moved.refusal.text}"
         if source in self._joiners:
             self._cluster.totals.note_deleted(source, "superseded", moved.superseded)
         self._progress.moved += len(keys) - len(moved.left)

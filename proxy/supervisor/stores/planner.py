@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from functools import partial
 
-from proxy.protocols.http1.answers import HttpError
-from proxy.supervisor.cluster.cluster import Cluster
+from proxy.net.failures import NodeError
 from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.errors import Busy, Conflict
 from proxy.supervisor.state.membership import Member, Membership
+from proxy.supervisor.stores.cluster import StoreCluster
 from proxy.supervisor.stores.examination import Holds, examine
 from proxy.supervisor.stores.moves import in_epoch, is_readdressed, plan_move
 from proxy.supervisor.stores.stamp import addresses_of, ring_of
@@ -19,7 +19,7 @@ EXAMINE_SECONDS = 30
 
 
 async def plan_stores(
-    cluster: Cluster, old: Membership, new: Membership, force: bool
+    cluster: StoreCluster, old: Membership, new: Membership, force: bool
 ) -> Membership:
     """`new`, which is an edit of `old`, with the transition that it needs, if any."""
     stamps = cluster.stamps
@@ -56,14 +56,14 @@ async def plan_stores(
     return planned
 
 
-def _checked(cluster: Cluster, old: Membership, new: Membership) -> Membership:
+def _checked(cluster: StoreCluster, old: Membership, new: Membership) -> Membership:
     if new.epoch != old.epoch and (outdated := cluster.peers.outdated):
         raise Busy(f"instance {outdated} runs 0.1.0; upgrade it before the stores' ring changes")
     return new
 
 
 async def _answering(
-    cluster: Cluster, stamps: Stamps, old: Membership, new: Membership
+    cluster: StoreCluster, stamps: Stamps, old: Membership, new: Membership
 ) -> set[str]:
     """Of the members that lose their servers in `new`, those that still have keys to give."""
 
@@ -73,7 +73,7 @@ async def _answering(
         if not stamps.keepers[node.name].holds_ours:
             return False
         if address := cluster.health.of(node).endpoint:
-            with contextlib.suppress(HttpError):
+            with contextlib.suppress(NodeError):
                 await stamps.clients.probe(address)
                 return True
         # Only this instance may be cut off from it. Of a death just now, the others may not know.
@@ -89,7 +89,7 @@ async def _answering(
     return {node.name for node, verdict in zip(leaving, verdicts, strict=True) if verdict}
 
 
-async def preview(cluster: Cluster, stamps: Stamps, layout: Layout, count: bool) -> int:
+async def preview(cluster: StoreCluster, stamps: Stamps, layout: Layout, count: bool) -> int:
     """Raise Conflict if a node would join with keys that the operator has to decide on.
 
     If asked to, count the keys that the pool would delete, or give up, on the way to this layout.
@@ -97,7 +97,7 @@ async def preview(cluster: Cluster, stamps: Stamps, layout: Layout, count: bool)
     old, new, clients, total = cluster.layout.membership, layout.membership, stamps.clients, 0
     leaving = cluster.leaving | {node.name for node in new.nodes if node.draining}
     for node in (n for n in new.joiners if n not in old.joiners and (count or not n.keys)):
-        with contextlib.suppress(HttpError, TimeoutError):  # It will be examined when it is up.
+        with contextlib.suppress(NodeError, TimeoutError):  # It will be examined when it is up.
             async with asyncio.timeout(EXAMINE_SECONDS):
                 if (address := await cluster.health.find(node)) is None:
                     continue
@@ -112,7 +112,7 @@ async def preview(cluster: Cluster, stamps: Stamps, layout: Layout, count: bool)
         kept = new.by_store.get(keeper.node.store_id)
         if keeper.endpoint and keeper.holds_ours and (tidies or not kept):
             goes = partial(layout.is_stray, kept.name) if kept else bool
-            with contextlib.suppress(HttpError, TimeoutError):
+            with contextlib.suppress(NodeError, TimeoutError):
                 async with asyncio.timeout(EXAMINE_SECONDS):
                     total += await clients.count_keys(keeper.endpoint, goes)
     return total

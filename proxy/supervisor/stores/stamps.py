@@ -10,15 +10,13 @@ from collections.abc import Awaitable, Callable
 
 from xxhash import xxh3_64_hexdigest
 
-from config.settings import Settings
-from proxy.ipc.messages import Report
+from proxy.ipc.messages import Status
 from proxy.net.dialing import Endpoint
-from proxy.protocols.http1.answers import HttpError
+from proxy.net.failures import NodeError
 from proxy.supervisor.errors import Unavailable
 from proxy.supervisor.health.health import Health
-from proxy.supervisor.state.database import Database
+from proxy.supervisor.state.homes import LocalHome
 from proxy.supervisor.state.membership import Member, Membership
-from proxy.supervisor.state.peers import Peers
 from proxy.supervisor.stores.clients import StoreClients
 from proxy.supervisor.stores.keeper import CHECKING, Keeper
 from proxy.supervisor.stores.neighbours import Neighbours
@@ -42,20 +40,18 @@ MAX_REMEMBERED = 1000
 class Stamps:
     def __init__(
         self,
-        settings: Settings,
         clients: StoreClients,
         health: Health,
-        peers: Peers,
-        database: Database,
+        home: LocalHome,
         collect_counts: Callable[[], Awaitable[None]],
         on_change: Callable[[], None],
     ) -> None:
+        peers, database = home.peers, home.database
+        self.context = health.context
         self.clients = clients
         self.peers = peers
         self.neighbours = Neighbours(peers.id)
         self.collect_counts = collect_counts
-        self.interval = min(settings.health.interval, 1)
-        self.trusts_snapshots = settings.store.trust_snapshots
         self.pool = database.facts.get("pool", "")
         self.keepers: dict[str, Keeper] = {}  # by name, for the members that have been admitted
         self.lease = 0.0  # by `perf_counter`
@@ -110,12 +106,12 @@ class Stamps:
     def counts(self, store: str, run: str) -> dict[str, int]:
         return self._known[store].highest(run) if store in self._known else {}
 
-    def on_report(self, report: Report) -> None:
-        self.neighbours.written = max(self.neighbours.written, report.written_epoch)
-        for (store, run), count in report.write_counts.items():
+    def on_status(self, status: Status) -> None:
+        self.neighbours.written = max(self.neighbours.written, status.written_epoch)
+        for (store, run), count in status.write_counts.items():
             if store in self._known:
                 self._known[store].note(run, count)
-        for store, run in report.uncounted:
+        for store, run in status.uncounted:
             if store in self._known:
                 self._known[store].uncounted = run
 
@@ -262,7 +258,7 @@ class Stamps:
     async def _read(self, node: Member) -> Reading | None:
         if address := self.address_of(node):
             with (
-                contextlib.suppress(HttpError),
+                contextlib.suppress(NodeError),
                 contextlib.closing(await self.clients.connect(address)) as connection,
             ):
                 return await self.clients.read_stamp(connection)

@@ -2,11 +2,12 @@
 
 import time
 from json.encoder import encode_basestring_ascii as quote
+from typing import Final
 
 from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
 
-_LINE = (
+_LINE: Final = (
     '{"time":%.3f,"client":"%s","method":"%s","host":"%s","path":%s,"status":%d,"node":%s,'
     '"request_bytes":%d,"response_bytes":%d,"seconds":%.6f,"error":%s}\n'
 )
@@ -19,7 +20,7 @@ def format_line(
     error: str,
     node: str | None = None,
     sizes: tuple[int, int] = (0, 0),
-    seconds: float = 0,
+    seconds: float = 0.0,
 ) -> str:
     """One line of JSON. The query and the fields are left out, since they carry secrets.
 

@@ -1,38 +1,43 @@
 """Which HTTP node a request is with, and where it goes when that one fails or freezes."""
 
+from typing import Final
+
 from proxy.ipc.messages import Symptom
-from proxy.protocols.http1 import answers
-from proxy.protocols.http1.answers import Answer
+from proxy.net import failures
+from proxy.net.failures import Cause, Failure
 from proxy.protocols.http1.request import Request
-from proxy.worker.exchanges.exchange import Exchange
-from proxy.worker.listeners.downstream import Downstream
-from proxy.worker.pools.connections import Pool, Reuse
-from proxy.worker.pools.node import Node
+from proxy.worker.exchanges.exchange import Client, Exchange
+from proxy.worker.exchanges.failures import answer_to
+from proxy.worker.pools.connections import Connections, HttpNode, Reuse
+from proxy.worker.pools.http_pool import HttpPool
 from proxy.worker.pools.router import Router
 from proxy.worker.pools.upstream import Upstream
 
-READS = (b"GET", b"HEAD")
+READS: Final = (b"GET", b"HEAD")
 
 
 class Attempts(Exchange):
     """The half of Forward that deals with nodes. The other half deals with bytes."""
 
-    __slots__ = ("pool", "upstream", "active_at", "_router", "_key", "_tried", "_first")
+    __slots__ = (
+        *("http", "config", "upstream", "active_at"),
+        *("_asked", "_lender", "_router", "_key", "_tried", "_first"),
+    )
 
+    _asked: HttpNode  # the same as `node`, from the first attempt on
     _key: bytes
 
-    def __init__(self, downstream: Downstream, request: Request) -> None:
-        Exchange.__init__(self, downstream, request)
-        self.pool: Pool | None = None  # set while a connection from it is awaited or in use
+    def __init__(self, client: Client, request: Request, pool: HttpPool) -> None:
+        Exchange.__init__(self, client, request, pool)
+        self.http = pool
+        self.config = pool.config
         self.upstream: Upstream | None = None
         self.active_at = self.started  # when the node last made progress
+        self._lender: Connections | None = None  # set while the node counts the request
         self._router: Router | None = None  # without one, no other node is tried
-        self._tried: tuple[Node, ...] = ()
-        self._first: tuple[Node, Upstream] | None = None  # stays open while another is tried
-
-    def on_connected(self, upstream: Upstream) -> None:
-        """Send the request."""
-        raise NotImplementedError
+        self._tried: tuple[HttpNode, ...] = ()
+        # It stays open while another is tried.
+        self._first: tuple[HttpNode, Connections, Upstream] | None = None
 
     def _attach(self, upstream: Upstream) -> None:
         """Take the response from this connection."""
@@ -45,71 +50,76 @@ class Attempts(Exchange):
         """Forget what has come of the response."""
         raise NotImplementedError
 
-    def _try(self, node: Node, reuse: Reuse) -> None:
-        self.node = node
-        self.pool = pool = node.pool
+    def _try(self, node: HttpNode, reuse: Reuse | None) -> None:
+        """The node counts the request until `_part`. With no `reuse`, it has a connection."""
+        self.node = self._asked = node
+        self._lender = lender = node.connections
         node.inflight += 1
         node.total.inflight += 1
-        pool.lend(self, reuse)
+        if reuse is not None:
+            lender.lend(self, reuse)
 
-    def on_connect_failed(self, answer: Answer) -> None:
+    def _part(self) -> None:
+        """The node no longer has the request. The caller sees to the connection."""
+        self._lender = self.upstream = None
+        node = self._asked
+        node.inflight -= 1
+        node.total.inflight -= 1
+
+    def on_connect_failed(self, failure: Failure) -> None:
         """Nothing was sent, so any request may go elsewhere, unless the lack is our own."""
-        if answer.status == 503:
-            self._give_up_on_node(answer, retry=False)
-        elif self.downstream.worker.config.failover:
-            self._give_up_on_node(answer, retry=True)
+        if failure.cause in (Cause.BUSY, Cause.NO_RESOURCES):
+            self._give_up_on_node(failure, retry=False)
+        elif self.config.failover:
+            self._give_up_on_node(failure, retry=True)
         else:  # as it will be once the node is known to be down
-            assert self.node is not None
-            self.node.counters.errors[answer.error] += 1
-            self.fail(answers.NO_NODE)
+            self._asked.counters.errors[failure.reason] += 1
+            self.fail(answer_to(failures.NO_NODE))
 
-    def on_upstream_closed(self, answer: Answer, was_stale: bool) -> None:
-        """`was_stale`: the connection came from the pool, and closed with no word of an answer."""
-        node = self.node
-        assert node is not None
+    def on_upstream_closed(self, failure: Failure, was_stale: bool) -> None:
+        node = self._asked
         if was_stale and node.usable and self._is_repeatable():
             # Most likely it was closed for idleness as we wrote, which is no fault of the node's.
             self.leave_node()
             self._restart()
             self._try(node, Reuse.NEVER)
         else:
-            self.downstream.worker.suspect(node.name, Symptom.SILENT)
-            self._give_up_on_node(answer, retry=self._is_repeatable())
+            self.http.suspect(node.name, Symptom.SILENT)
+            self._give_up_on_node(failure, retry=self._is_repeatable())
 
-    def on_bad_response(self, answer: Answer) -> None:
-        assert self.node is not None
-        self.downstream.worker.suspect(self.node.name, Symptom.SILENT)
-        self._give_up_on_node(answer, retry=False)
+    def on_bad_response(self, failure: Failure) -> None:
+        self.http.suspect(self._asked.name, Symptom.SILENT)
+        self._give_up_on_node(failure, retry=False)
 
-    def _stand_in(self, tried: tuple[Node, ...]) -> Node | None:
+    def _stand_in(self, tried: tuple[HttpNode, ...]) -> HttpNode | None:
         """Asks the newest router, since nodes may have come back while the request waited."""
-        if self._router is None:
+        if self._router is None or not self.config.failover or len(tried) >= self.config.attempts:
             return None
-        self._router = self.downstream.worker.router
-        return self._router.retry(self._key, tried)
+        self._router = router = self.http.router
+        return router.retry(self._key, tried)
 
-    def _give_up_on_node(self, answer: Answer, retry: bool) -> None:
-        node = self.node
-        assert node is not None
-        node.counters.errors[answer.error] += 1
-        self._tried += (node,)
+    def _give_up_on_node(self, failure: Failure, retry: bool) -> None:
+        node = self._asked
+        node.counters.errors[failure.reason] += 1
+        self._tried = (*self._tried, node)
         if retry and (stand_in := self._stand_in(self._tried)):
             self.leave_node()
             self._restart()
             self._try(stand_in, Reuse.IF_SURELY_OPEN)
-        elif self._first and self._first[1].standby and answer is not answers.READ_TIMEOUT:
+        elif self._first and self._first[2].standby and failure is not failures.READ_TIMEOUT:
             self.return_to_first()
         else:
-            self.fail(answer)
+            self.fail(answer_to(failure))
 
-    def _try_another_too(self, node: Node, upstream: Upstream) -> None:
+    def _try_another_too(self, upstream: Upstream) -> None:
         """The node does not answer probes, but it may only be busy, perhaps with this request."""
-        if stand_in := self._stand_in((*self._tried, node)):
-            node.counters.errors[answers.FROZEN.error] += 1
-            self._tried += (node,)
-            self._first, self.pool, self.upstream = (node, upstream), None, None
+        node, lender = self._asked, self._lender
+        if lender is not None and (stand_in := self._stand_in((*self._tried, node))):
+            node.counters.errors[failures.FROZEN.reason] += 1
+            self._tried = (*self._tried, node)
+            self._first = node, lender, upstream
             upstream.exchange, upstream.standby = None, self
-            Exchange.leave_node(self)
+            self._part()
             self._restart()
             self._try(stand_in, Reuse.IF_SURELY_OPEN)
 
@@ -118,23 +128,21 @@ class Attempts(Exchange):
         assert self._first is not None
         self.leave_node()
         self._restart()
-        node, upstream = self._first
-        self.node, self.pool, upstream.standby = node, upstream.pool, None
-        node.inflight += 1
-        node.total.inflight += 1
+        node, lender, upstream = self._first
+        self._try(node, None)
+        self._lender, upstream.standby = lender, None
         self._attach(upstream)
 
     def _drop_first(self) -> None:
-        if self._first and self._first[1].standby:
-            self._abandon(self._first[1])
+        if self._first and self._first[2].standby:
+            self._abandon(self._first[2])
 
     def leave_node(self) -> None:
-        pool, upstream = self.pool, self.upstream
-        if pool is not None:
-            Exchange.leave_node(self)
-            self.pool = self.upstream = None
+        lender, upstream = self._lender, self.upstream
+        if lender is not None:
+            self._part()
             if upstream is None:
-                pool.withdraw(self)
+                lender.withdraw(self)
             elif self.status:
                 upstream.abort()
             else:
@@ -142,6 +150,6 @@ class Attempts(Exchange):
 
     def _abandon(self, upstream: Upstream) -> None:
         if self.request.method in READS and not self.request.length:
-            self.downstream.worker.fetches.abandon(upstream, self.started)
+            self.http.fetches.abandon(upstream, self.started)
         else:
             upstream.abort()

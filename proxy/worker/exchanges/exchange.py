@@ -1,33 +1,94 @@
-"""What every kind of exchange has: a client, perhaps a node, and an end that is counted."""
-
-from __future__ import annotations
+"""What every kind of exchange has: a client, a pool, perhaps a node, and an end that is counted."""
 
 from bisect import bisect_left
+from collections.abc import Callable
+from enum import Enum, auto
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import Final
 
+from proxy.ipc.config import ClientConfig
 from proxy.ipc.counters import DURATION_BOUNDS
+from proxy.net.connection import Connection
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import Answer
 from proxy.protocols.http1.fields import CLOSE, HEAD_END, KEEP_ALIVE
+from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
-from proxy.worker.listeners.downstream import BODY, Downstream
+from proxy.worker.context import Context, Swept
+from proxy.worker.exchanges.access_log import format_line
+from proxy.worker.pools.node import Node
+from proxy.worker.pools.pool import Pool
+from proxy.worker.pools.upstream import Borrower
 
-if TYPE_CHECKING:
-    from proxy.worker.pools.node import Node
+
+class State(Enum):
+    """That of a client's connection."""
+
+    IDLE = auto()  # between requests
+    HEAD = auto()  # part of a head is in the buffer
+    BODY = auto()  # an exchange is under way, and its request's body is arriving
+    BUSY = auto()  # whatever has come waits in the buffer, for the exchange's or the turn's end
+    CLOSING = auto()
 
 
-class Exchange:
-    """One request and its response. Downstream calls the methods down to `check_deadlines`."""
+BODY: Final = State.BODY
+
+
+class Client(Swept):
+    """A downstream connection, as its exchange uses it."""
 
     __slots__ = (
-        *("downstream", "request", "started", "node", "status", "keep_alive"),
+        *("context", "config", "peer", "state", "since", "exchange"),
+        *("blocked", "ended_midway", "is_last"),
+    )
+
+    context: Context
+    config: ClientConfig  # as it was when the request began
+    peer: Peer
+    state: State
+    since: float  # when the client last did what this state waits for
+    exchange: "Exchange | None"
+    blocked: bool  # The client is not keeping up with what we write.
+    ended_midway: bool  # The client's EOF came after a response had begun.
+    is_last: bool  # The connection is to close after the next response.
+
+    def pause_body(self) -> None:
+        if self.state is BODY:
+            self.transport.pause_reading()
+
+    def resume_body(self) -> None:
+        if self.state is BODY:
+            self.since = perf_counter()
+            self.transport.resume_reading()
+
+    def end_exchange(self, keep_alive: bool, now: float) -> None:
+        """The response is written. Go on to the next request, or close."""
+        raise NotImplementedError
+
+    def hand_over(self, protocol: Connection) -> bytes:
+        """Give the connection to another protocol. Return the bytes that followed the request."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Drop the connection so that the client sees an error rather than an end."""
+        raise NotImplementedError
+
+
+class Exchange(Borrower):
+    """One request and its response. The client calls the methods down to `check_deadlines`.
+
+    Only a Forward borrows connections, but a compiled class can have only one base.
+    """
+
+    __slots__ = (
+        *("client", "pool", "started", "node", "status", "keep_alive"),
         *("request_bytes", "response_bytes"),
     )
 
-    def __init__(self, downstream: Downstream, request: Request) -> None:
-        self.downstream = downstream
+    def __init__(self, client: Client, request: Request, pool: Pool) -> None:
+        self.client = client
         self.request = request
+        self.pool = pool
         self.started = perf_counter()
         self.node: Node | None = None
         self.status = 0  # until the client has been sent a final head
@@ -49,10 +110,10 @@ class Exchange:
 
     def on_client_gone(self) -> None:
         self.leave_node()
-        self.downstream.worker.log_exchange(self, perf_counter(), "client_gone")
+        self.log(perf_counter(), "client_gone")
 
-    def note_age(self, now: float) -> None:
-        """Called at each sweep."""
+    def on_sweep(self, now: float) -> None:
+        self.pool.busy_until = max(self.pool.busy_until, now)
 
     def has_lost_client(self, now: float) -> bool:
         """Called at each sweep after the client's EOF, which may only be a half-close.
@@ -61,40 +122,34 @@ class Exchange:
         of the response, which is always the same, is sent early.
         """
         if not self.status:
-            self.downstream.write_early(b"H")
+            self.client.write_early(b"H")
         return False
 
     def fail(self, answer: Answer) -> None:
         """End the exchange with the proxy's own answer."""
         self.leave_node()
-        self.downstream.worker.counters.local_statuses[answer.status] += 1
+        self.pool.counters.local_statuses[answer.status] += 1
         self.send_whole(answer.status, answer.head(), answer.body)
         self.end(perf_counter(), answer.error)
 
     def check_deadlines(self, now: float) -> None:
-        downstream = self.downstream
-        if (
-            downstream.state is BODY
-            and now - downstream.since > downstream.worker.config.body_timeout
-        ):
+        client = self.client
+        if client.state is BODY and now - client.since > client.config.body_timeout:
             self.fail(answers.CLIENT_TIMEOUT)
 
     def conclude(self, answer: Answer) -> None:
         """As `fail`, for an answer that has taken a while: the client may have left."""
-        if self.downstream.exchange is self:
+        if self.client.exchange is self:
             self.fail(answer)
 
     def leave_node(self) -> None:
         """Stop using the node, which has not finished."""
-        if self.node is not None:
-            self.node.inflight -= 1
-            self.node.total.inflight -= 1
 
     def connection_field(self) -> bytes:
         """Decide whether the client's connection outlives this exchange, and say so."""
-        downstream = self.downstream
+        client = self.client
         # After an early response, nobody knows whether the client will send the rest of its body.
-        if downstream.state is BODY or downstream.worker.stopping:
+        if client.state is BODY or client.is_last:
             self.keep_alive = False
         if not self.keep_alive:
             return CLOSE
@@ -104,7 +159,7 @@ class Exchange:
         if self.request.rules.is_head:
             body = b""
         self.status, self.response_bytes = status, len(body)
-        self.downstream.write(b"".join((head, self.connection_field(), HEAD_END, body)))
+        self.client.write(b"".join((head, self.connection_field(), HEAD_END, body)))
 
     def count(self, node: Node) -> float:
         """Count the node's response. Return the time."""
@@ -119,53 +174,19 @@ class Exchange:
         return now
 
     def end(self, now: float, error: str = "") -> None:
-        downstream = self.downstream
-        if downstream.worker.access_log is not None:
-            downstream.worker.log_exchange(self, now, error)
-        downstream.end_exchange(self.keep_alive, now)
+        client = self.client
+        if client.context.access_log is not None:
+            self.log(now, error)
+        client.end_exchange(self.keep_alive, now)
+
+    def log(self, now: float, error: str) -> None:
+        lines = self.client.context.access_log
+        if lines is not None:
+            node = self.node.name if self.node else None
+            sizes, seconds = (self.request_bytes, self.response_bytes), now - self.started
+            peer, request = self.client.peer, self.request
+            lines.append(format_line(peer, request, self.status, error, node, sizes, seconds))
 
 
-class WholeBodyExchange(Exchange):
-    """An exchange that needs the request's whole body before it can act."""
-
-    __slots__ = ("_body", "_max_body", "_reading")
-
-    def __init__(self, downstream: Downstream, request: Request, max_body: int) -> None:
-        Exchange.__init__(self, downstream, request)
-        self._body = bytearray()
-        self._max_body = max_body
-        self._reading = False
-
-    def on_whole_body(self, body: bytes) -> None:
-        raise NotImplementedError
-
-    def read_body(self) -> None:
-        """Have `on_whole_body` called, now or later."""
-        rules = self.request.rules
-        if max(self.request.length, self.request_bytes) > self._max_body:
-            self._refuse_size()
-        elif self.downstream.state is not BODY:
-            self.on_whole_body(bytes(self._body))
-        else:
-            self._reading = True
-            if rules.expects_continue and not rules.is_http10:
-                self.downstream.write(b"HTTP/1.1 100 Continue" + HEAD_END)
-
-    def on_request_body(self, content: bytes, trailers: bytes | None) -> None:
-        self.request_bytes += len(content)
-        self._body += content
-        if self._reading:
-            if self.request_bytes > self._max_body:
-                self._refuse_size()
-            elif self.request_bytes > 65536 and not self.downstream.worker.reserve(len(content)):
-                self.fail(answers.NO_MEMORY)
-            elif trailers is not None:
-                self.on_whole_body(bytes(self._body))
-
-    def check_deadlines(self, now: float) -> None:
-        self.downstream.worker.hold(self.request_bytes)
-        super().check_deadlines(now)
-
-    def _refuse_size(self) -> None:
-        cause = f"the body exceeds the limit of {self._max_body:,} bytes"
-        self.fail(answers.failure(413, "http_request_error", cause))
+# Opens the exchange that suits a request, with one pool.
+Opener = Callable[[Client, Request], Exchange]

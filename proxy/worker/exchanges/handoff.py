@@ -1,17 +1,23 @@
 """The exchange of the handoff listener, where a cache asks for a key from its previous owner."""
 
+from typing import Final
+
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.fields import named
 from proxy.protocols.http1.purges import is_under
 from proxy.worker.exchanges.forward import Forward
 from proxy.worker.pools.connections import Reuse
 
-_HANDOFF = named(b"ring-handoff")
-_READS_ONLY = answers.failure(
+_HANDOFF: Final = named(b"ring-handoff")
+_READS_ONLY: Final = answers.failure(
     405, "http_request_denied", "the handoff listener takes GET and HEAD", b"\r\nAllow: GET, HEAD"
 )
-_NO_PURGES = answers.failure(403, "http_request_denied", "the handoff listener takes no purges")
-_NO_SOURCE = answers.failure(503, "destination_unavailable", "Ring-Handoff names no usable node")
+_NO_PURGES: Final = answers.failure(
+    403, "http_request_denied", "the handoff listener takes no purges"
+)
+_NO_SOURCE: Final = answers.failure(
+    503, "destination_unavailable", "Ring-Handoff names no usable node"
+)
 
 
 class Handoff(Forward):
@@ -21,11 +27,11 @@ class Handoff(Forward):
         request = self.request
         if request.method not in (b"GET", b"HEAD") or request.length:
             return self.fail(_READS_ONLY)
-        if is_under(request.target, self.downstream.worker.config.purge_paths):
+        if is_under(request.target, self.config.purge_paths):
             return self.fail(_NO_PURGES)
         field = _HANDOFF.search(request.fields)
         name = field[1].rstrip().decode(errors="replace") if field else ""
-        node = self.downstream.worker.nodes.get(name)
+        node = self.http.router.nodes.get(name)
         if node is None or not node.usable:
             return self.fail(_NO_SOURCE)
         node.counters.handoffs += 1

@@ -8,64 +8,68 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
-from proxy.worker.listeners.downstream import Downstream, Exchanges
-from proxy.worker.worker import Worker
+from proxy.worker.context import Context
+from proxy.worker.listeners.downstream import Downstream
+from proxy.worker.listeners.listener import Listener
 
-MAX_PER_TURN = 128
+MAX_PER_TURN: Final = 128
 # Connections past the limit are told so. Past this many more, they are dropped without a word.
-MAX_REFUSALS = 256
-RETRY_SECONDS = 0.1
+MAX_REFUSALS: Final = 256
+RETRY_SECONDS: Final = 0.1
 
 
 class Acceptor:
-    def __init__(
-        self, worker: Worker, listener: socket.socket, exchanges: Exchanges, tls: dict[str, Any]
-    ) -> None:
-        self._worker = worker
+    def __init__(self, context: Context, listener: Listener, sock: socket.socket) -> None:
+        self._context = context
         self._listener = listener
-        self._exchanges = exchanges
-        self._tls = tls
-        self._family = int(listener.family)
+        self._socket = sock
+        self._family = int(sock.family)
         self._loop = asyncio.get_running_loop()
         # `accept` itself spends longer on building a socket object than on accepting.
-        self._accept: Callable[[], tuple[int, Any]] = listener._accept  # type: ignore[attr-defined]
-        listener.setblocking(False)
+        self._accept: Callable[[], tuple[int, Any]] = sock._accept  # type: ignore[attr-defined]
+        sock.setblocking(False)
         self._resume()
 
     def close(self) -> None:
-        self._loop.remove_reader(self._listener.fileno())
-        self._listener.close()
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
 
     def _resume(self) -> None:
-        if self._listener.fileno() >= 0:
-            self._loop.add_reader(self._listener.fileno(), self._accept_some)
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket.fileno(), self._accept_some)
 
     def _accept_some(self) -> None:
-        worker = self._worker
+        context = self._context
+        limit = self._listener.clients.max_connections + MAX_REFUSALS
         for _ in range(MAX_PER_TURN):
             try:
                 fd, address = self._accept()
             except (BlockingIOError, ConnectionError):
                 return
             except OSError:  # Out of descriptors: clients wait in the kernel's queue meanwhile.
-                self._loop.remove_reader(self._listener.fileno())
+                self._loop.remove_reader(self._socket.fileno())
                 self._loop.call_later(RETRY_SECONDS, self._resume)
                 return
             sock = socket.socket(self._family, socket.SOCK_STREAM, 0, fd)
-            if (
-                len(worker.clients) + len(worker.arrivals)
-                >= worker.config.max_clients + MAX_REFUSALS
-            ):
+            if len(context.clients) + len(context.arrivals) >= limit:
                 sock.close()
             else:
-                client = Downstream(worker, self._exchanges, address[0])
-                worker.arrivals[client] = self._loop.create_task(self._open(client, sock))
+                context.arrivals[sock] = self._loop.create_task(self._open(sock, address[0]))
 
-    async def _open(self, client: Downstream, sock: socket.socket) -> None:
+    async def _open(self, sock: socket.socket, ip: str) -> None:
+        context, listener = self._context, self._listener
+        tls: dict[str, Any] = {}
+        if listener.tls is not None:
+            tls = {
+                "ssl": listener.tls,
+                "ssl_handshake_timeout": listener.clients.head_timeout,
+                "ssl_shutdown_timeout": listener.clients.body_timeout,
+            }
         try:
+            client: Any = Downstream(context, listener, ip, b"https" if tls else b"http")
             with contextlib.suppress(OSError):  # such as a TLS handshake that fails
-                await self._loop.connect_accepted_socket(lambda: client, sock, **self._tls)
+                await self._loop.connect_accepted_socket(lambda: client, sock, **tls)
         finally:
-            self._worker.arrivals.pop(client, None)
+            del context.arrivals[sock]

@@ -1,13 +1,9 @@
 """A client's connection: reads one request at a time, and writes the responses."""
 
-from __future__ import annotations
-
 import asyncio
 import select
-from collections.abc import Callable, Mapping
-from enum import Enum, auto
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import Final, cast
 
 from proxy.net.connection import Connection
 from proxy.protocols.http1 import answers
@@ -16,60 +12,55 @@ from proxy.protocols.http1.body import Body, open_body
 from proxy.protocols.http1.fields import CLOSE, HEAD_END, MAX_HEAD
 from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request, check_partial_request
-
-if TYPE_CHECKING:
-    from proxy.worker.exchanges.exchange import Exchange
-    from proxy.worker.worker import Worker
-
-# The kind of exchange for each method.
-Exchanges = Mapping[bytes, Callable[["Downstream", Request], "Exchange"]]
+from proxy.worker.context import Context
+from proxy.worker.exchanges.access_log import format_line
+from proxy.worker.exchanges.exchange import BODY, Client, State
+from proxy.worker.listeners.listener import Listener
 
 # How long a closing connection is read from: since its last byte, and in all.
-LINGER_QUIET = 2
-LINGER_TOTAL = 30
+LINGER_QUIET: Final = 2
+LINGER_TOTAL: Final = 30
 
-_PEER_CLOSED = getattr(select, "POLLRDHUP", select.POLLHUP)
-
-
-class State(Enum):
-    IDLE = auto()  # between requests
-    HEAD = auto()  # part of a head is in the buffer
-    BODY = auto()  # an exchange is under way, and its request's body is arriving
-    BUSY = auto()  # whatever has come waits in the buffer, for the exchange's or the turn's end
-    CLOSING = auto()
+_PEER_CLOSED: Final = getattr(select, "POLLRDHUP", select.POLLHUP)
 
 
-IDLE, HEAD, BODY, BUSY, CLOSING = State
+IDLE: Final = State.IDLE
+HEAD: Final = State.HEAD
+BUSY: Final = State.BUSY
+CLOSING: Final = State.CLOSING
 
 
-class Downstream(Connection):
+class Downstream(Client):
     __slots__ = (
-        *("worker", "peer", "state", "since", "exchange", "blocked", "ended_midway"),
-        *("_exchanges", "_last_request", "_buffer", "_body", "_at_eof", "_unsent", "_closed_at"),
+        *("_listener", "_routes", "_ip", "_scheme", "_last_request"),
+        *("_buffer", "_body", "_at_eof", "_unsent", "_closed_at"),
     )
 
-    def __init__(self, worker: Worker, exchanges: Exchanges, ip: str) -> None:
-        Connection.__init__(self, worker.turn)
-        self.worker = worker
-        self.peer = Peer(ip, worker.config.forwarding)
-        self._exchanges = exchanges
-        self.state = IDLE
-        self.since = perf_counter()  # when the client last did what this state waits for
-        self.exchange: Exchange | None = None
-        self.blocked = False  # the client is not keeping up with what we write
-        self.ended_midway = False  # the client's EOF came after a response had begun
+    def __init__(self, context: Context, listener: Listener, ip: str, scheme: bytes) -> None:
+        Connection.__init__(self, context.turn)
+        self.context, self.state, self.since, self.exchange = context, IDLE, perf_counter(), None
+        self.blocked = self.ended_midway = False
+        self._listener = listener
+        self._ip = ip
+        self._scheme = scheme
         self._buffer = b""
         self._body: Body | None = None
-        self._last_request: Request | None = None  # only if it costs an idle connection little
         self._at_eof = False
         self._unsent = 0
         self._closed_at = 0.0
+        self._take_up_settings()
+
+    def _take_up_settings(self) -> None:
+        listener = self._listener
+        self.config, self.is_last = listener.clients, listener.is_closing
+        self.peer = Peer(self._ip, self.config.trusted, self._scheme, listener.address.encode())
+        self._routes = listener.routes
+        self._last_request: Request | None = None  # only if it costs an idle connection little
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self.worker.arrivals.pop(self, None)
-        self.worker.clients.add(self)
-        if len(self.worker.clients) > self.worker.config.max_clients:
+        Connection.connection_made(self, transport)
+        self.context.clients.add(self)
+        if len(self.context.clients) > self.config.max_connections:
             self._refuse(answers.TOO_MANY_CLIENTS)
 
     def data_received(self, data: bytes) -> None:
@@ -97,6 +88,8 @@ class Downstream(Connection):
         """Start on the next request, unless something has come between."""
         if self.state is not BUSY or self.exchange is not None or self.blocked:
             return
+        if self._routes is not self._listener.routes:
+            self._take_up_settings()
         data, self._buffer = self._buffer, b""
         if len(data) > MAX_HEAD and not self._at_eof:  # `_hold` may have paused it.
             self.transport.resume_reading()
@@ -105,12 +98,12 @@ class Downstream(Connection):
             self.state = IDLE
             return self._await_rest_of_head(head)
         try:
-            request = Request(head, self._last_request, self.worker.config.purge_methods)
+            request = Request(head, self._last_request, self.config.purge_methods)
         except HttpError as error:
             return self._refuse(error.answer)
 
         self._last_request = request if len(head) < 1024 and request.rules.is_small else None
-        self.exchange = exchange = self._exchanges[request.method](self, request)
+        self.exchange = exchange = self._routes.default.open(self, request)
         # The body's first bytes are read before the start, so that they leave with the head.
         if request.length:
             self.state = BODY
@@ -126,7 +119,7 @@ class Downstream(Connection):
         if data:
             head = data[:-3] if MAX_HEAD < len(data) < MAX_HEAD + 4 else data
             try:
-                check_partial_request(head, self.worker.config.purge_methods)
+                check_partial_request(head, self.config.purge_methods)
             except HttpError as error:
                 return self._refuse(error.answer)
             self._buffer = data
@@ -158,17 +151,7 @@ class Downstream(Connection):
         if len(self._buffer) > MAX_HEAD:
             self.transport.pause_reading()
 
-    def pause_body(self) -> None:
-        if self.state is BODY:
-            self.transport.pause_reading()
-
-    def resume_body(self) -> None:
-        if self.state is BODY:
-            self.since = perf_counter()
-            self.transport.resume_reading()
-
     def end_exchange(self, keep_alive: bool, now: float) -> None:
-        """The response is written. Go on to the next request, or close."""
         exchange, self.exchange = self.exchange, None
         self.since = now
         if not keep_alive:
@@ -182,18 +165,19 @@ class Downstream(Connection):
         else:
             self.state = IDLE
 
-    def hand_over(self, protocol: asyncio.Protocol) -> bytes:
-        """Give the connection to another protocol. Return the bytes that followed the request."""
+    def hand_over(self, protocol: Connection) -> bytes:
         self.flush()
         self.exchange = None
-        self.worker.clients.discard(self)
-        self.transport.set_protocol(protocol)
+        self.context.clients.discard(self)
+        self.transport.set_protocol(cast(asyncio.Protocol, protocol))
         return self._buffer
 
     def _refuse(self, answer: Answer) -> None:
         """Answer what never became a request."""
-        self.worker.counters.local_statuses[answer.status] += 1
-        self.worker.log_refusal(self.peer, answer)
+        pool, lines = self._listener.routes.default.pool, self.context.access_log
+        pool.counters.local_statuses[answer.status] += 1
+        if lines is not None:
+            lines.append(format_line(self.peer, None, answer.status, answer.error))
         self.write(answer.head() + CLOSE + HEAD_END + answer.body)
         self.close()
 
@@ -210,7 +194,6 @@ class Downstream(Connection):
             transport.resume_reading()
 
     def reset(self) -> None:
-        """Drop the connection so that the client sees an error rather than an end."""
         self.flush()
         self.discard_on_close()
         self.transport.abort()
@@ -227,7 +210,7 @@ class Downstream(Connection):
         return self.transport.can_write_eof()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.worker.clients.discard(self)
+        self.context.clients.discard(self)
         self._abandon()
 
     def _abandon(self) -> None:
@@ -250,11 +233,11 @@ class Downstream(Connection):
             self._turn.call_soon(self.read_buffer)
 
     def check_deadlines(self, now: float) -> None:
-        state, config = self.state, self.worker.config
+        state, config, self.is_last = self.state, self.config, self._listener.is_closing
         if self.exchange is not None:
-            self.exchange.note_age(now)
+            self.exchange.on_sweep(now)
         if state is IDLE:
-            if now - self.since > self.worker.idle_timeout:
+            if now - self.since > self._listener.idle_timeout:
                 self.close()
         elif state is HEAD:
             if now - self.since > config.head_timeout:
@@ -262,7 +245,7 @@ class Downstream(Connection):
         elif (self.blocked or state is CLOSING) and (
             unsent := self.transport.get_write_buffer_size()
         ):
-            self.worker.hold(unsent)
+            self.context.budget.hold(unsent)
             if unsent != self._unsent:
                 self._unsent = unsent
                 self.since = self._closed_at = now

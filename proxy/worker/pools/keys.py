@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from config.template import Field, parse_template
-from proxy.ipc.messages import WorkerConfig
+from proxy.ipc.config import HttpPoolConfig
+from proxy.protocols.http1.addresses import host_name
 from proxy.protocols.http1.fields import named
 from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
@@ -13,7 +14,7 @@ from proxy.protocols.http1.request import Request
 Extractor = Callable[[Request, Peer], bytes]
 
 
-def compile_keys(config: WorkerConfig, on_fallback: Callable[[], None]) -> Extractor:
+def compile_keys(config: HttpPoolConfig, on_fallback: Callable[[], None]) -> Extractor:
     """A function that fills the first template that it can, or else gives {uri}."""
     uri = _compile_uri(config.ignored_parameters, config.sorts_query)
     if config.keys and config.keys[0] == "{uri}":
@@ -75,7 +76,7 @@ def _compile_part(part: str | Field, uri: Extractor) -> Extractor:
         case "path":
             return lambda request, peer: request.target.partition(b"?")[0]
         case "host":
-            return _host
+            return lambda request, peer: host_name(request.host)
         case "client_ip":
             return lambda request, peer: peer.client_ip(request)
         case "header":
@@ -91,12 +92,6 @@ def _compile_part(part: str | Field, uri: Extractor) -> Extractor:
 
 def _target(request: Request, peer: Peer) -> bytes:
     return request.target
-
-
-def _host(request: Request, peer: Peer) -> bytes:
-    """As nginx's $host: in lower case, with no port and no final dot."""
-    name, colon, port = request.host.rpartition(b":")
-    return (name if colon and not port.endswith(b"]") else request.host).lower().removesuffix(b".")
 
 
 def _in_fields(pattern: re.Pattern[bytes]) -> Extractor:

@@ -1,41 +1,59 @@
 """A node as one worker sees it. The same object serves from snapshot to snapshot."""
 
 from proxy.ipc.counters import NodeCounters
-from proxy.ipc.messages import Availability
-from proxy.worker.pools.connections import Pool
-from proxy.worker.pools.store_link import StorePool
+from proxy.ipc.messages import Availability, NodeView, Symptom
+from proxy.net.dialing import Dialer, Endpoint
+from proxy.worker.context import Context
 
 
-class Tally:
-    """The requests in flight to all of a worker's nodes."""
+class Owner:
+    """A pool, as its nodes' connections need it."""
 
-    __slots__ = ("inflight",)
+    def __init__(self, name: str, context: Context) -> None:
+        self.name = name
+        self.context = context
+        self.dialer = Dialer(None)
 
-    def __init__(self) -> None:
-        self.inflight = 0
+    def suspect(self, node: str, symptom: Symptom) -> None:
+        self.context.outbox.suspect(self.name, node, symptom)
+
+
+class Link:
+    """The connections to a node at one endpoint."""
+
+    def __init__(self, owner: Owner, name: str, view: NodeView) -> None:
+        self.endpoint: Endpoint | None = view.endpoint
+        self._owner = owner
+        self._name = name
+        self._retired = False
+
+    @property
+    def is_unused(self) -> bool:
+        raise NotImplementedError
+
+    def retire(self) -> None:
+        """Let what is under way finish, and keep no connection after it."""
+        self._retired = True
+
+    def check_deadlines(self, now: float) -> None:
+        raise NotImplementedError
 
 
 class Node:
-    """Its connections are in `pool` or in `store`, as the backend is HTTP or not."""
-
     __slots__ = (
-        *("name", "field", "pool", "store", "usable", "is_frozen", "is_due", "counters"),
-        *("inflight", "total", "silent_since", "id", "unadmitted"),
+        *("name", "label", "usable", "is_frozen", "is_due", "counters"),
+        *("inflight", "silent_since", "id", "unadmitted"),
     )
 
-    pool: Pool
-    store: StorePool
-
-    def __init__(self, name: str, node_header: str | None, total: Tally) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.field = f"\r\n{node_header}: {name}".encode() if node_header else b""
+        self.label = name.encode()
         self.counters = NodeCounters()
         self.inflight = 0
-        self.total = total
         self.silent_since = 0.0  # when a sweep first found it owing an answer; 0 once it speaks
         self.id = ""  # this and the next as in a NodeView
         self.unadmitted = False
-        self.set_availability(Availability.OUT)
+        self.usable = self.is_frozen = self.is_due = False
 
     def set_availability(self, availability: Availability) -> None:
         self.usable = availability is Availability.USABLE

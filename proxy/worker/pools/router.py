@@ -1,16 +1,18 @@
-"""Choosing the node for a key, by one snapshot."""
+"""Choosing the HTTP node for a key, by one snapshot."""
 
 import math
 import time
 from collections.abc import Iterator
 from itertools import chain
+from typing import Final
 
-from proxy.ipc.messages import Snapshot, WorkerConfig
-from proxy.worker.pools.node import Node, Tally
+from proxy.ipc.config import HttpPoolConfig
+from proxy.ipc.snapshots import Snapshot
+from proxy.worker.pools.connections import HttpNode, Tally
 from ring import Ring
 
 # With bounded loads, a node that has fewer requests in flight than this never spills.
-HANDFUL = 8
+HANDFUL: Final = 8
 
 
 class Router:
@@ -18,15 +20,14 @@ class Router:
         self,
         snapshot: Snapshot,
         rings: dict[str, Ring],
-        nodes: dict[str, Node],
-        config: WorkerConfig,
+        nodes: dict[str, HttpNode],
+        config: HttpPoolConfig,
         total: Tally,
     ) -> None:
         """`rings` holds the snapshot's rings by fingerprint, and `nodes` its nodes by name."""
         self.ring = ring = rings[snapshot.ring.fingerprint]
         self.before = rings[snapshot.before.fingerprint] if snapshot.before else None
         self.nodes = nodes
-        self.stores = snapshot.stores
         self._config = config
         self._total = total
         self._ramp = snapshot.ramp
@@ -40,7 +41,7 @@ class Router:
         self._usable_weight = sum(self._weights.get(n, 0) for n in nodes if nodes[n].usable)
         self._spills_from = HANDFUL if config.balance_factor else 1 << 29
 
-    def route(self, key: bytes) -> Node | None:
+    def route(self, key: bytes) -> HttpNode | None:
         """The key's owner or, if that is out or overloaded, the node that stands in."""
         if not self._usable:
             return None
@@ -55,39 +56,21 @@ class Router:
             return owner
         return self._stand_in(key, owner, (owner,), "load")
 
-    def retry(self, key: bytes, tried: tuple[Node, ...]) -> Node | None:
+    def retry(self, key: bytes, tried: tuple[HttpNode, ...]) -> HttpNode | None:
         """The node to try after those that have failed."""
-        is_none_left = sum(node.usable for node in tried) >= self._usable
-        if not self._config.failover or len(tried) >= self._config.attempts or is_none_left:
+        if sum(node.usable for node in tried) >= self._usable:
             return None
         return self._stand_in(key, tried[-1], tried, "retry")
 
-    def previous_owner(self, key: bytes) -> Node | None:
+    def previous_owner(self, key: bytes) -> HttpNode | None:
         """The node that a key is being handed over from, if it is moving and that node is here."""
         if self.before is None or (name := self.before.owner(key)) == self.ring.owner(key):
             return None
         return self.nodes.get(name)
 
-    def holders(self, key: bytes) -> tuple[Node | None, list[Node]]:
-        """During a transition of stores: the node that takes a key's writes, if there is one
-        yet, and the others that may hold the key."""
-        assert self.before is not None
-        view, owner, holder = self.stores, self.nodes[self.ring.owner(key)], None
-        if self.before.names:
-            name = self.before.owner(key)
-            holder = self.nodes.get(view.holders.get(name, name))
-        if holder is not None and holder.unadmitted:
-            holder = None
-        if view.tidying:
-            return holder, []
-        primary = holder if view.preparing and holder is not None else owner
-        rest = [holder, *(self.nodes.values() if view.strays else [owner])]
-        others = [node for node in rest if node and node is not primary and not node.unadmitted]
-        return primary, list(dict.fromkeys(others))
-
     def _stand_in(
-        self, key: bytes, absent: Node, passed_over: tuple[Node, ...], reason: str
-    ) -> Node | None:
+        self, key: bytes, absent: HttpNode, passed_over: tuple[HttpNode, ...], reason: str
+    ) -> HttpNode | None:
         """The first node clockwise that has room or, failing that, the first that is usable."""
         chosen = absent if reason == "load" else None
         for node in self._clockwise(key):
@@ -100,10 +83,10 @@ class Router:
             absent.counters.rerouted[reason] += 1
         return chosen
 
-    def _clockwise(self, key: bytes) -> Iterator[Node]:
+    def _clockwise(self, key: bytes) -> Iterator[HttpNode]:
         return map(self.nodes.__getitem__, chain(self.ring.walk(key), self._draining))
 
-    def _has_room(self, node: Node) -> bool:
+    def _has_room(self, node: HttpNode) -> bool:
         """Consistent hashing with bounded loads (Mirrokni, Thorup and Zadimoghaddam)."""
         weight = self._weights.get(node.name, 0)
         fair = (self._total.inflight + 1) * weight / (self._usable_weight or 1)

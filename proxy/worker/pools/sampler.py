@@ -1,11 +1,13 @@
 """A sample of the keys that are asked for, whose cost does not grow with the traffic."""
 
 import random
+from typing import Final
 
-from proxy.ipc.messages import KeySample
+from proxy.ipc.counters import KeySample
 
-SAMPLES_PER_REPORT = 200
-MAX_KEY = 512
+SAMPLES_PER_REPORT: Final = 200  # shared among the pools that have traffic
+FEWEST_SAMPLES: Final = 20
+MAX_KEY: Final = 512
 
 
 class Sampler:
@@ -22,11 +24,16 @@ class Sampler:
         if len(self._samples) % SAMPLES_PER_REPORT == 0:
             self._stride *= 4  # The traffic has grown.
         # A fixed stride could fall in step with the clients.
-        self.countdown = self._weight = random.randrange(1, 2 * self._stride)
+        self.countdown = self._weight = 1 + int(random.random() * (2 * self._stride - 1))
 
-    def hand_over(self) -> list[KeySample]:
+    @property
+    def has_traffic(self) -> bool:
+        return bool(self._samples)
+
+    def hand_over(self, wanted: int) -> list[KeySample]:
+        """`wanted` is how many samples to aim for next time."""
         samples, self._samples = self._samples, []
-        self._stride = max(1, sum(weight for _, _, weight in samples) // SAMPLES_PER_REPORT)
+        self._stride = max(1, sum(weight for _, _, weight in samples) // wanted)
         if self.countdown > 2 * self._stride:  # The traffic has fallen.
             self._weight -= self.countdown - 1
             self.countdown = 1

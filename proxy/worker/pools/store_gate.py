@@ -1,11 +1,14 @@
 """When a worker may use its stores, and what it tells the supervisor of its writes."""
 
+import math
 from collections.abc import Callable
 from time import perf_counter
+from typing import Final
 
-from proxy.ipc.messages import StoreView
+from proxy.ipc.messages import Status
+from proxy.ipc.snapshots import StoreView
 
-MAX_WAITING = 50_000
+MAX_WAITING: Final = 50_000
 
 
 class StoreGate:
@@ -16,7 +19,7 @@ class StoreGate:
         self.behind_since = 0.0
         self.open_writes: dict[object, int] = {}  # the epoch that each was routed by
         self.written_epoch = -1
-        self.write_counts: dict[tuple[str, str], int] = {}  # these two as in a Report
+        self.write_counts: dict[tuple[str, str], int] = {}  # these two as in a Status
         self.uncounted: set[tuple[str, str]] = set()
         self._lapsed_until = 0  # the epoch that was in force when the lease was last regained
         self._waiting: list[Callable[[], None]] = []
@@ -49,9 +52,8 @@ class StoreGate:
         for retry in waiting:
             retry()
 
-    def hand_over(self) -> tuple[int, int, dict[tuple[str, str], int], set[tuple[str, str]]]:
-        """The last four fields of a Report."""
+    def hand_over(self) -> Status:
         counts, uncounted = self.write_counts, self.uncounted
         self.write_counts, self.uncounted = {}, set()
         oldest = min(self.open_writes.values(), default=self.view.epoch)
-        return oldest, self.written_epoch, counts, uncounted
+        return Status(math.inf, math.inf, oldest, self.written_epoch, counts, uncounted)

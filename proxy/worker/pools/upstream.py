@@ -1,43 +1,99 @@
 """A connection to an HTTP node: reads responses, and hands them to the exchange that it serves."""
 
-from __future__ import annotations
-
 import contextlib
 import os
-from time import perf_counter
-from typing import TYPE_CHECKING
 
-from proxy.net import splice
-from proxy.net.connection import Connection, Turn
+from proxy.net import failures, splice
+from proxy.net.connection import Connection
+from proxy.net.failures import Cause, Failure
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import HttpError
 from proxy.protocols.http1.body import Body, EndlessBody, SizedBody, open_body
 from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
-from proxy.protocols.http1.response import check_partial_response, read_response
+from proxy.protocols.http1.request import Request
+from proxy.protocols.http1.response import ResponseRules, check_partial_response, read_response
+from proxy.worker.context import Context
+from proxy.worker.pools.node import Link
 
-if TYPE_CHECKING:
-    from proxy.worker.exchanges.attempts import Attempts
-    from proxy.worker.exchanges.forward import Forward
-    from proxy.worker.pools.connections import Pool
+
+class Borrower:
+    """An exchange, as the connection that it has borrowed calls it."""
+
+    __slots__ = ("request",)
+
+    request: Request
+
+    def on_connected(self, upstream: "Upstream", now: float) -> None:
+        """Send the request. `now` is 0 if there has been no wait."""
+
+    def on_connect_failed(self, failure: Failure) -> None:
+        """Nothing has been sent."""
+
+    def on_interim(self, head: bytes, rules: ResponseRules) -> None:
+        """Take a 1xx response."""
+
+    def on_switching_protocols(self, head: bytes, rules: ResponseRules, rest: bytes) -> None:
+        """Take the connection over, or raise HttpError."""
+
+    def on_response(self, head: bytes, rules: ResponseRules, length: int) -> bool:
+        """Take the head. Return True if it needs no change, and should come again with the body."""
+        return False
+
+    def on_response_body(self, content: bytes, trailers: bytes | None) -> None:
+        """Take more of the body. `trailers` is None until the last call."""
+
+    def bare_fd(self) -> int | None:
+        """Where the body may be sent directly, if anywhere."""
+        return None
+
+    def on_spliced(self, size: int) -> None:
+        """So much of the body has been."""
+
+    def pause_request(self) -> None:
+        """The node is not keeping up."""
+
+    def resume_request(self) -> None:
+        """The node has caught up."""
+
+    def on_bad_response(self, failure: Failure) -> None:
+        """The node has not spoken proper HTTP."""
+
+    def on_upstream_closed(self, failure: Failure, was_stale: bool) -> None:
+        """`was_stale`: the connection had been idle, and closed with no word of an answer."""
+
+    def return_to_first(self) -> None:
+        """A connection that it has left on standby has spoken."""
+
+
+class Lender(Link):
+    """Where a connection belongs."""
+
+    def take_back(self, upstream: "Upstream") -> None:
+        raise NotImplementedError
+
+    def forget(self, upstream: "Upstream") -> None:
+        """The connection is closed, or is no longer this one's."""
+        raise NotImplementedError
 
 
 class Upstream(Connection):
     __slots__ = (
-        *("pool", "exchange", "standby", "idle_since", "blocked"),
-        *("_buffer", "_body", "_reusable", "_paused"),
+        *("lender", "exchange", "standby", "idle_since", "blocked"),
+        *("_buffer", "_body", "_reusable", "_paused", "_splicer"),
     )
 
-    def __init__(self, pool: Pool, turn: Turn) -> None:
-        Connection.__init__(self, turn)
-        self.pool = pool
-        self.exchange: Forward | None = None
-        self.standby: Attempts | None = None  # It tries another node, until this one speaks.
-        self.idle_since = 0.0  # when it last went back to the pool, if ever
+    def __init__(self, lender: Lender, context: Context) -> None:
+        Connection.__init__(self, context.turn)
+        self.lender = lender
+        self.exchange: Borrower | None = None
+        self.standby: Borrower | None = None  # It tries another node, until this one speaks.
+        self.idle_since = 0.0  # when it last went back to its lender, if ever
         self.blocked = False  # the node is not keeping up with what we write
         self._buffer = b""  # part of a head
         self._body: Body | None = None
         self._reusable = True
         self._paused = False
+        self._splicer = context.splicer
 
     def data_received(self, data: bytes) -> None:
         exchange = self.exchange
@@ -52,7 +108,7 @@ class Upstream(Connection):
             else:
                 exchange.on_response_body(*self._read_body(self._body, data))
         except HttpError as error:
-            return exchange.on_bad_response(error.answer)
+            return exchange.on_bad_response(Failure(Cause.PROTOCOL, str(error)))
         if self._body is not None and len(data) >= splice.LEAST:
             self._splice(self._body)
 
@@ -61,16 +117,15 @@ class Upstream(Connection):
         exchange = self.exchange
         if exchange is None or not isinstance(body, SizedBody) or body.remaining < splice.LEAST:
             return
-        downstream = exchange.downstream
-        splicer, source, sink = downstream.worker.splicer, self.bare_fd(), downstream.bare_fd()
+        splicer, source, sink = self._splicer, self.bare_fd(), exchange.bare_fd()
         if splicer is not None and source is not None and sink is not None:
             moved, rest = splicer.move(source, sink, body.remaining - 1)
             body.remaining -= moved
-            exchange.response_bytes += moved
+            exchange.on_spliced(moved)
             if rest:
                 exchange.on_response_body(*self._read_body(body, rest))
 
-    def _read_head(self, exchange: Forward, data: bytes) -> None:
+    def _read_head(self, exchange: Borrower, data: bytes) -> None:
         if self._buffer:
             data, self._buffer = self._buffer + data, b""
         while True:
@@ -121,14 +176,14 @@ class Upstream(Connection):
             if self._paused:
                 self.resume()
             self.idle_since = now
-            self.pool.take_back(self)
+            self.lender.take_back(self)
         else:
             self.abort()
 
     def abort(self) -> None:
         self.exchange = self.standby = None
         self.transport.abort()
-        self.pool.forget(self)
+        self.lender.forget(self)
 
     def hang_up(self) -> bool:
         """Close our side only, if that can be done. The node's next word closes the rest."""
@@ -136,7 +191,7 @@ class Upstream(Connection):
         if self.transport.is_closing() or not self.transport.can_write_eof():
             return False
         self.exchange = self.standby = None
-        self.pool.forget(self)
+        self.lender.forget(self)
         self.transport.write_eof()
         self.resume()
         return True
@@ -152,25 +207,26 @@ class Upstream(Connection):
     def pause_writing(self) -> None:
         self.blocked = True
         if self.exchange is not None:
-            self.exchange.downstream.pause_body()
+            self.exchange.pause_request()
 
     def resume_writing(self) -> None:
         self.blocked = False
         if self.exchange is not None:
-            self.exchange.active_at = perf_counter()
-            self.exchange.downstream.resume_body()
+            self.exchange.resume_request()
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
         self._reusable = False
         if self.exchange is not None and isinstance(self._body, EndlessBody):
             self.exchange.on_response_body(b"", b"")
         else:
             self._closed()
+        return False
 
     def connection_lost(self, error: Exception | None) -> None:
         self._reusable = False
         if error is None:
-            return self.eof_received()  # which TLS transports do not always call
+            self.eof_received()  # which TLS transports do not always call
+            return
         if self.exchange is not None and self.exchange.request.length:
             self._read_early_response()
         self._closed()
@@ -178,7 +234,7 @@ class Upstream(Connection):
     def _read_early_response(self) -> None:
         """A node that refuses an upload and closes fails our write, but its answer has arrived."""
         if self.transport.can_write_eof() and (sock := self.transport.get_extra_info("socket")):
-            self.blocked = True  # so that `release` does not pool it
+            self.blocked = True  # so that `release` does not give it back
             with contextlib.suppress(OSError):
                 if data := os.read(sock.fileno(), MAX_HEAD):
                     self.data_received(data)
@@ -188,5 +244,5 @@ class Upstream(Connection):
         self.abort()
         if exchange is not None:
             begun = bool(self._buffer or self._body)
-            answer = answers.INCOMPLETE if begun else answers.TERMINATED
-            exchange.on_upstream_closed(answer, was_stale=bool(self.idle_since) and not begun)
+            failure = failures.INCOMPLETE if begun else failures.TERMINATED
+            exchange.on_upstream_closed(failure, was_stale=bool(self.idle_since) and not begun)

@@ -1,0 +1,110 @@
+"""The controller of one pool: it opens, runs and closes the pool's parts."""
+
+from dataclasses import replace
+from typing import Any
+
+from proxy.ipc.messages import Invalidation
+from proxy.supervisor.cluster.changes import Changes, Edit, Outcome
+from proxy.supervisor.cluster.cluster import Cluster
+from proxy.supervisor.cluster.discovery import Discovery
+from proxy.supervisor.errors import Invalid
+from proxy.supervisor.invalidation.invalidator import Invalidator
+from proxy.supervisor.logs import about_pool
+from proxy.supervisor.state.membership import Member, Membership
+from proxy.supervisor.tasks import Job
+from proxy.supervisor.workers.handle import WorkerHandle
+
+
+class Pool:
+    def __init__(self, cluster: Cluster, invalidator: Invalidator) -> None:
+        self.context = cluster.context
+        self.cluster = cluster
+        self.changes = Changes(cluster, self._plan)
+        self._invalidator = invalidator
+        self._discovery = Discovery(self.changes)
+        self._jobs = self.context.tasks.sibling()
+        self._errands = self.context.tasks.sibling()
+
+    async def open(self) -> None:
+        """Take up the stored state. Raise StartError if that cannot be done."""
+        await self.cluster.accounts.journal.load()
+        await self.changes.open()
+        await self.cluster.publish()
+
+    async def follow_settings(self) -> bool:
+        """Apply the edits of `nodes`, or ask DNS. Return False if `nodes` has no say."""
+        with about_pool(self.context.name):
+            has_say = await self.changes.configure(self.context.settings.configured_nodes)
+            await self._discovery.refresh()
+            await self._recover()
+            await self.cluster.publish()
+        return has_say
+
+    def run(self) -> None:
+        with about_pool(self.context.name):
+            for job in self._endless_jobs():
+                self._jobs.start(job)
+
+    def _endless_jobs(self) -> list[Job]:
+        return [
+            self.cluster.peers.run(),
+            self.cluster.publish_health(),
+            self.changes.follow_others(),
+            self.changes.end_transitions(),
+            self._discovery.run(),
+            *self._invalidator.jobs(),
+        ]
+
+    async def close(self) -> None:
+        """Call once no worker uses the pool."""
+        cluster = self.cluster
+        await self._errands.cancel()
+        await self._jobs.cancel()
+        cluster.accounts.close()
+        await self._invalidator.replayer.repeats.cancel()
+        await cluster.accounts.remember()
+        cluster.sender.close_idle()
+        await self._close_nodes()
+        await self.context.tasks.cancel()
+        await cluster.accounts.journal.flush()
+        await cluster.health.resolver.close()
+        await cluster.home.close()
+        cluster.home.database.close()
+
+    def invalidate(self, worker: WorkerHandle, message: Invalidation) -> None:
+        async def see_through() -> None:
+            receipt = await self._invalidator.invalidate(message)
+            worker.channel.send(replace(receipt, ticket=message.ticket))
+
+        with about_pool(self.context.name):
+            self._errands.start(see_through())
+
+    # What differs between caches and stores.
+
+    @property
+    def is_stamped(self) -> bool:
+        """Whether the nodes hold keys that the pool moves, and may delete."""
+        return False
+
+    async def change(self, edit: Edit, **how: Any) -> tuple[Outcome, int | None]:
+        """As `Changes.make`. In a dry run, also count the keys that would be deleted, if any."""
+        return await self.changes.make(edit, **how), None
+
+    def placed(self, key: bytes) -> bytes:
+        """What is hashed for a client's key."""
+        return key
+
+    def check_keys(self, node: Member | None = None) -> None:
+        """Raise a Refusal unless `keys` may be given, for this member or for a new one."""
+        raise Invalid("applies only to stores that have a store.key_prefix", "keys")
+
+    async def _plan(
+        self, old: Membership, new: Membership, ramp_seconds: float | None, force: bool
+    ) -> Membership:
+        raise NotImplementedError
+
+    async def _recover(self) -> None:
+        """Correct the membership, if the nodes show it to be wrong."""
+
+    async def _close_nodes(self) -> None:
+        pass

@@ -1,0 +1,74 @@
+"""Deleting a key from a store for a worker, now or before the store is next used."""
+
+import asyncio
+from collections.abc import Callable
+
+from proxy.ipc.messages import Invalidation, Receipt
+from proxy.net import failures
+from proxy.net.failures import unfit
+from proxy.supervisor.hints.accounts import Account
+from proxy.supervisor.invalidation.invalidator import Invalidator
+from proxy.supervisor.invalidation.replayer import Replayer
+from proxy.supervisor.invalidation.sharing import Outcome
+from proxy.supervisor.stores.cluster import StoreCluster
+
+OVERFLOW = "it has missed more deletes than the journal keeps"
+
+
+class Deletes(Invalidator):
+    _cluster: StoreCluster
+
+    def __init__(self, cluster: StoreCluster) -> None:
+        super().__init__(cluster, DeleteReplayer(cluster))
+
+    async def _deliver(self, message: Invalidation) -> Receipt:
+        assert message.store is not None
+        receipt = await self._delete(message.store, message.payload, message.is_optional)
+        # The worker chose the store by its ring, and must learn if that has been replaced.
+        is_sound = receipt.failure or await self._cluster.confirm_ring()
+        return receipt if is_sound else Receipt(failure=failures.BEHIND)
+
+    async def _delete(self, store: str, key: bytes, is_optional: bool) -> Receipt:
+        member, accounts = (
+            self._cluster.layout.membership.by_store.get(store),
+            self._cluster.accounts,
+        )
+        if member is None:  # It has been dropped, and cannot return with its keys after a write.
+            return Receipt()
+        account = accounts.by_name[member.name]
+        if status := await self._cluster.send(account, key):
+            return Receipt(statuses={member.name: status})
+        self._note_silence(account)
+        outcome = await self._sharing.share(account, key, is_optional)
+        if outcome is Outcome.CUT_OFF:
+            # Replayed late, the delete could undo a write that another instance has acknowledged.
+            return Receipt(failure=failures.NOT_SHARED)
+        if outcome is Outcome.NO_ETCD:
+            if await self._sharing.is_back(account):
+                return Receipt(failure=failures.NOT_SHARED)
+            entry = await self._journal.append(account.addressee, key)
+            accounts.missed(account, entry)
+            self._journal.settle(entry)
+        return Receipt()
+
+
+class DeleteReplayer(Replayer):
+    def __init__(self, cluster: StoreCluster) -> None:
+        super().__init__(cluster)
+        self.can_wipe = cluster.stamps is not None
+        self._clients = cluster.clients
+
+    async def hold_out(self) -> None:
+        """A store has no stand-in, so hints that this instance can deliver at once, it does."""
+        if replays := self.start():
+            await asyncio.wait(replays, timeout=0.25)
+        await self._cluster.until_published()
+
+    async def _wipe(self, account: Account, may_go_on: Callable[[], bool]) -> None:
+        def check() -> None:
+            if not may_go_on():
+                raise unfit("another instance has taken over")
+
+        if (endpoint := self._cluster.endpoint(account)) is None:
+            raise unfit("the node is down")
+        await self._clients.wipe(account.node.name, endpoint, "overflow", OVERFLOW, check)

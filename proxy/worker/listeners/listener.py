@@ -1,0 +1,33 @@
+"""One address that clients connect to. The same object serves from reload to reload."""
+
+import ssl
+from typing import Final
+
+from proxy.ipc.config import ClientConfig, ListenerConfig
+from proxy.net.tls import server_context
+from proxy.worker.listeners.routes import Routes
+
+# A client that is busy may be sending a request just now, and should not find it closed.
+LAST_IDLE_SECONDS: Final = 1.0
+
+
+class Listener:
+    config: ListenerConfig  # all from `configure` on
+    clients: ClientConfig
+    routes: Routes
+    tls: ssl.SSLContext | None
+    idle_timeout: float
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.is_closing = False
+
+    def configure(self, config: ListenerConfig, clients: ClientConfig, routes: Routes) -> None:
+        self.config, self.clients, self.routes = config, clients, routes
+        self.tls = server_context(config.certificates) if config.certificates else None
+        self.idle_timeout = clients.idle_timeout
+
+    def close(self, idle_seconds: float) -> None:
+        """Have each connection closed after its next response, or after so much idleness."""
+        self.is_closing = True
+        self.idle_timeout = min(self.idle_timeout, idle_seconds)

@@ -1,0 +1,50 @@
+"""What a worker tells the supervisor unasked."""
+
+import itertools
+from collections.abc import Callable
+from typing import Final
+
+from proxy.ipc.messages import Invalidation, Receipt, Suspicion, Symptom
+from proxy.net import failures
+
+MAX_AWAITED: Final = 50_000
+
+
+class Outbox:
+    def __init__(self, send: Callable[[object], None]) -> None:
+        self._send = send
+        self._tickets = itertools.count()
+        self._awaited: dict[int, tuple[Invalidation, Callable[[Receipt], None]]] = {}
+        self._suspected: set[Suspicion] = set()
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._awaited)
+
+    def sweep(self) -> None:
+        self._suspected.clear()
+
+    def suspect(self, pool: str, node: str, symptom: Symptom) -> None:
+        """Ask for a node to be probed; once a sweep at most."""
+        suspicion = Suspicion(pool, node, symptom)
+        if suspicion not in self._suspected:
+            self._suspected.add(suspicion)
+            self._send(suspicion)
+
+    def invalidate(
+        self,
+        pool: str,
+        payload: bytes,
+        then: Callable[[Receipt], None],
+        store: str | None = None,
+        is_optional: bool = False,
+    ) -> None:
+        """Have an invalidation seen through, for one store or for all of a pool's nodes."""
+        if len(self._awaited) >= MAX_AWAITED:
+            return then(Receipt(failure=failures.TOO_MANY_INVALIDATIONS))
+        message = Invalidation(next(self._tickets), pool, payload, store, is_optional)
+        self._awaited[message.ticket] = message, then
+        self._send(message)
+
+    def on_receipt(self, receipt: Receipt) -> None:
+        self._awaited.pop(receipt.ticket)[1](receipt)

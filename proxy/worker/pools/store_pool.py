@@ -1,0 +1,105 @@
+"""A pool of stores. It takes a command and a callback, and knows no client's protocol."""
+
+from collections.abc import Callable
+from typing import cast
+
+from proxy.ipc.config import PoolConfig, StorePoolConfig
+from proxy.ipc.messages import NodeView, Status
+from proxy.ipc.snapshots import Snapshot
+from proxy.net.failures import Cause, Failure, NodeError
+from proxy.net.stores import PROTOCOLS
+from proxy.net.stores.base import RESERVED, StoreConnection
+from proxy.worker.context import Context
+from proxy.worker.pools.node import Link, Node
+from proxy.worker.pools.pool import Pool
+from proxy.worker.pools.store_gate import StoreGate
+from proxy.worker.pools.store_link import StoreLink, StoreNode
+from proxy.worker.pools.store_router import StoreRouter
+from ring import Ring
+
+
+class Command:
+    """Something to be done with a key. When its callback is called, it holds the result."""
+
+    __slots__ = ("key", "node", "failure", "pool", "callback")
+
+    key: bytes  # as `StorePool.take_key` gives it
+    node: StoreNode | None  # the last that was asked
+    failure: Failure | None
+    pool: "StorePool"
+    callback: Callable[[], None]
+
+    def route(self) -> None:
+        """Find the key's nodes and go on; or try again, after a wait."""
+        raise NotImplementedError
+
+
+class StorePool(Pool):
+    config: StorePoolConfig  # these two from `configure` on
+    protocol: type[StoreConnection]
+    router: StoreRouter  # from the first snapshot on
+
+    def __init__(self, name: str, context: Context) -> None:
+        Pool.__init__(self, name, context)
+        self.gate = StoreGate()
+
+    def take_key(self, name: bytes) -> bytes:
+        """The key under which a client's name is stored. Raise NodeError if there can be none."""
+        key, foreign = self.config.key_prefix + name, self.gate.view.foreign_prefixes
+        fault: str | None
+        if not name:
+            fault = "the key is empty"
+        elif foreign and key.startswith(foreign):
+            fault = "the key falls under the longer store.key_prefix of another pool on these nodes"
+        elif 0 in name and RESERVED in name:  # The first search is many times quicker.
+            fault = "the key is the proxy's own"
+        else:
+            fault = self.protocol.key_fault(key)
+        if fault:
+            raise NodeError(Failure(Cause.BAD_KEY, fault))
+        sampler = self.sampler
+        sampler.countdown -= 1
+        if not sampler.countdown:
+            ring = self.router.ring
+            sampler.take(name, ring.owner(key) if ring.names else "")
+        return key
+
+    def run(self, command: Command, callback: Callable[[], None]) -> None:
+        """Have the callback called once, now or later."""
+        command.pool, command.callback = self, callback
+        command.route()
+
+    def configure(self, config: PoolConfig) -> None:
+        Pool.configure(self, config)
+        self.config = own = cast(StorePoolConfig, config)
+        self.protocol = PROTOCOLS[own.protocol]
+        for node in self.nodes.values():
+            cast(StoreNode, node).link.config = own
+
+    def apply(self, snapshot: Snapshot, rings: dict[str, Ring]) -> None:
+        Pool.apply(self, snapshot, rings)
+        nodes = {name: cast(StoreNode, node) for name, node in self.nodes.items()}
+        self.router = StoreRouter(snapshot, rings, nodes)
+        self.gate.apply(snapshot.stores, snapshot.lease)
+
+    def renew(self, lease: float) -> None:
+        self.gate.renew(lease)
+
+    def sweep(self, now: float) -> None:
+        Pool.sweep(self, now)
+        self.gate.resume()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.gate.open_writes
+
+    def status(self) -> Status:
+        return self.gate.hand_over()
+
+    def _new_node(self, name: str) -> Node:
+        return StoreNode(name)
+
+    def _link(self, node: Node, view: NodeView) -> Link:
+        link = StoreLink(self, node, view, self.config, self.gate)
+        cast(StoreNode, node).link = link
+        return link

@@ -1,0 +1,32 @@
+"""Finding the stores that may hold a key, by one snapshot."""
+
+from proxy.ipc.snapshots import Snapshot
+from proxy.worker.pools.store_link import StoreNode
+from ring import Ring
+
+
+class StoreRouter:
+    def __init__(
+        self, snapshot: Snapshot, rings: dict[str, Ring], nodes: dict[str, StoreNode]
+    ) -> None:
+        self.ring = rings[snapshot.ring.fingerprint]
+        self.before = rings[snapshot.before.fingerprint] if snapshot.before else None
+        self.nodes = nodes
+        self.stores = snapshot.stores
+
+    def holders(self, key: bytes) -> tuple[StoreNode | None, list[StoreNode]]:
+        """During a transition: the node that takes a key's writes, if there is one
+        yet, and the others that may hold the key."""
+        assert self.before is not None
+        view, owner, holder = self.stores, self.nodes[self.ring.owner(key)], None
+        if self.before.names:
+            name = self.before.owner(key)
+            holder = self.nodes.get(view.holders.get(name, name))
+        if holder is not None and holder.unadmitted:
+            holder = None
+        if view.tidying:
+            return holder, []
+        primary = holder if view.preparing and holder is not None else owner
+        rest = [holder, *(self.nodes.values() if view.strays else [owner])]
+        others = [node for node in rest if node and node is not primary and not node.unadmitted]
+        return primary, list(dict.fromkeys(others))

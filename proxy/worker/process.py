@@ -1,0 +1,151 @@
+"""The worker process: listens, and obeys the supervisor until told to stop or left alone."""
+
+import asyncio
+import gc
+import math
+import os
+import socket
+import sys
+from time import perf_counter
+from typing import Final
+
+from proxy.ipc.channel import Channel, map_table
+from proxy.ipc.messages import AccessLines, Collect, Receipt, Reply, Report, Shutdown
+from proxy.ipc.snapshots import Configure, Snapshot
+from proxy.net.splice import Splicer
+from proxy.worker.context import Context
+from proxy.worker.listeners.acceptor import Acceptor
+from proxy.worker.listeners.listener import LAST_IDLE_SECONDS
+from proxy.worker.outbox import Outbox
+from proxy.worker.worker import Worker
+from ring import Ring
+
+SWEEP_INTERVAL: Final = 0.2
+MAX_LOG_BACKLOG: Final = 16 << 20
+
+
+class WorkerProcess:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._context = Context(Outbox(self._send), Splicer() if sys.platform == "linux" else None)
+        self._worker = Worker(self._context)
+        self._acceptors: dict[int, Acceptor] = {}  # by the serial numbers of their sockets
+        self._is_stopping = False
+        self._lines_dropped = 0
+        # Held so that a table can still be received when clients have taken every descriptor.
+        self._spare_files = _open_spare_files()
+
+    async def run(self) -> None:
+        obeying = asyncio.create_task(self._obey())
+        while not (obeying.done() or self._has_finished()):
+            await asyncio.wait([obeying], timeout=SWEEP_INTERVAL)
+            self._worker.sweep(perf_counter())
+            self._send_access_log()
+        if not obeying.cancel():
+            obeying.result()
+        # The supervisor must know of the last writes, for stores that return later.
+        self._send(self._report())
+        await self._channel.close()
+
+    def _has_finished(self) -> bool:
+        return self._is_stopping and self._worker.is_idle
+
+    def _send(self, message: object) -> None:
+        self._channel.send(message)
+
+    async def _obey(self) -> None:
+        while True:
+            message = await self._channel.receive()
+            if isinstance(message, Receipt):
+                self._context.outbox.on_receipt(message)
+            elif message is not None:
+                self._send(Reply(self._carry_out(message)))
+            else:
+                return
+            self._spare_files = self._spare_files or _open_spare_files()
+
+    def _carry_out(self, command: object) -> Report | None:
+        if isinstance(command, Collect):
+            self._worker.renew(command.leases)
+            return self._report()
+        if isinstance(command, Snapshot):
+            self._apply(command)
+        elif isinstance(command, Configure):
+            self._configure(command)
+        elif isinstance(command, Shutdown):
+            self._stop(command.is_patient)
+        return None
+
+    def _configure(self, command: Configure) -> None:
+        new = [number for number in command.sockets if number not in self._acceptors]
+        fds = self._receive_files(len(new))
+        for number in self._acceptors.keys() - command.sockets.keys():
+            self._acceptors.pop(number).close()
+        self._worker.configure(command.config)
+        for snapshot in command.snapshots:
+            self._apply(snapshot)
+        self._worker.sweep(perf_counter())  # so that a closed listener's clients are told at once
+        for number, fd in zip(new, fds, strict=True):
+            listener = self._worker.listeners[command.sockets[number]]
+            self._acceptors[number] = Acceptor(self._context, listener, socket.socket(fileno=fd))
+
+    def _apply(self, snapshot: Snapshot) -> None:
+        pool = self._worker.pools[snapshot.pool]
+        views = {view.fingerprint: view for view in snapshot.rings}
+        rings = {name: ring for name, ring in pool.rings.items() if name in views}
+        new = [view for name, view in views.items() if name not in rings]
+        for view, fd in zip(new, self._receive_files(len(new)), strict=True):
+            rings[view.fingerprint] = Ring(view.weights, view.placement, table=map_table(fd))
+            os.close(fd)
+        pool.apply(snapshot, rings)
+
+    def _receive_files(self, count: int) -> list[int]:
+        if count:
+            self._free_spare_files()
+        return self._channel.receive_files(count)
+
+    def _free_spare_files(self) -> None:
+        while self._spare_files:
+            os.close(self._spare_files.pop())
+
+    def _stop(self, is_patient: bool) -> None:
+        self._is_stopping = True
+        while self._acceptors:
+            self._acceptors.popitem()[1].close()
+        self._worker.stop(math.inf if is_patient else LAST_IDLE_SECONDS)
+        if not is_patient:
+            for handshake in self._context.arrivals.values():
+                asyncio.get_running_loop().call_later(LAST_IDLE_SECONDS, handshake.cancel)
+
+    def _report(self) -> Report:
+        report = self._worker.report()
+        dropped, self._lines_dropped = self._lines_dropped, 0
+        return Report(report.statuses, report.traffic, dropped)
+
+    def _send_access_log(self) -> None:
+        lines = self._context.access_log
+        if not lines:
+            return
+        if self._channel.backlog >= MAX_LOG_BACKLOG:
+            self._lines_dropped += len(lines)
+        else:
+            self._send(AccessLines("".join(lines).encode()))
+        lines.clear()
+
+
+def _open_spare_files() -> list[int]:
+    spare: list[int] = []
+    try:
+        while len(spare) < 8:
+            spare.append(os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        pass  # The mapped tables took the place of some; they return with the old tables.
+    return spare
+
+
+async def serve(messages: socket.socket, files: socket.socket) -> None:
+    process = WorkerProcess(await Channel.open(messages, files))
+    # What is loaded by now lives for ever, and exchanges leave no cycles behind.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    await process.run()
