@@ -52,6 +52,11 @@ def is_loopback(host: str) -> bool:
     return ip.is_loopback if ip else host == "localhost"
 
 
+def fits(pattern: str, host: str) -> bool:
+    """Whether a route's host, which may begin with a star, covers a host name in lower case."""
+    return host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern
+
+
 def parse_address(text: str) -> Address:
     """Read `host:port`, `[v6]:port`, `http://host:port` or `https://host:port`."""
     if "@" in text:

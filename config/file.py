@@ -73,21 +73,24 @@ def _cause(error: MarkedYAMLError) -> str:
     return f"{problem}; if a value holds punctuation, put it in single quotes"
 
 
-def _check_section(section: Node, prefix: str) -> None:
+def _check_section(section: Node, prefix: str, pool: str = "") -> None:
     """Refuse what YAML accepts, but reads otherwise than its writer meant."""
     if isinstance(section, SequenceNode):
         for item in section.value:
-            _check_section(item, prefix)
+            _check_section(item, prefix, pool)
     if not isinstance(section, MappingNode):
         return
     for key, value in section.value:
         name, line = f"{prefix}{key.value}", f"line {key.start_mark.line + 1}"
         if key.value == "<<":
-            _check_section(value, prefix)
+            _check_section(value, prefix, pool)
+        elif name == "pools" and isinstance(value, MappingNode):
+            for pool_name, settings in value.value:
+                _check_section(settings, "", f"pools.{pool_name.value}.")
         elif name in _SECTIONS:
-            _check_section(value, f"{name}.")
-        elif name in SECRETS and (fault := _fault_in_secret(name, value)):
-            raise FileError(f"{line}: {name}: {fault}")
+            _check_section(value, f"{name}.", pool)
+        elif name in SECRETS and (fault := _fault_in_secret(pool + name, value)):
+            raise FileError(f"{line}: {pool}{name}: {fault}")
         # `{token:abc}` makes a key of the whole, and `{token: a,bc}` makes one of the tail.
         elif name not in _NAMES and (
             not re.fullmatch(r"[\w.-]+", name) or (section.flow_style and _is_blank(value))

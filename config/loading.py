@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from config.file import FileError, read_file
+from config.pool import address_context
 from config.settings import ENVIRONMENT_PREFIX, Settings, setting_names, variable_for
 from config.wording import Location, dotted, explain
 
@@ -43,7 +44,9 @@ def _validate(sources: Sequence[tuple[str, Mapping[str, Any]]], directory: Path)
     for _, values in sources:
         merged = _merge(merged, values)
     try:
-        return Settings.model_validate(merged, context={"directory": directory} | _backend(merged))
+        return Settings.model_validate(
+            merged, context={"directory": directory} | address_context(merged)
+        )
     except ValidationError as error:
         lines = []
         for location, cause in explain(error):
@@ -53,14 +56,6 @@ def _validate(sources: Sequence[tuple[str, Mapping[str, Any]]], directory: Path)
             parts = source if depth else sources[0][0], dotted(location), cause
             lines.append(": ".join(filter(None, parts)))
         raise ConfigError("\n".join(lines)) from None
-
-
-def _backend(values: Mapping[str, Any]) -> dict[str, Any]:
-    """What the nodes' addresses are read by. A fault in these is reported with all the others."""
-    store = values.get("store")
-    database = store.get("database") if isinstance(store, Mapping) else None
-    backend = str(values.get("backend") or "http").strip().lower()
-    return {"backend": backend, "database": database or 0}
 
 
 def _read_file(file: Path) -> dict[str, Any]:

@@ -1,9 +1,17 @@
 """The settings of one pool."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from config.node import Nodes, NodeSpec, find_duplicate
 from config.sections import (
@@ -22,6 +30,7 @@ from config.types import AnyCase, as_list
 from ring import RingError, check_weights
 
 DEFAULT_POOL = "default"
+MAX_POOLS = 128
 
 Template = Annotated[str, AfterValidator(read_template)]
 
@@ -96,6 +105,23 @@ class PoolSettings(Section):
     def uses(self, setting: str) -> bool:
         """Whether a setting, or a group with its final dot, applies to the backend."""
         return not setting.startswith(_IRRELEVANT[self.backend])
+
+
+def address_context(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What the nodes' addresses are read by. A fault in these is reported with all the others."""
+    store = values.get("store")
+    database = store.get("database") if isinstance(store, Mapping) else None
+    backend = str(values.get("backend") or "http").strip().lower()
+    return {"backend": backend, "database": database or 0}
+
+
+def _in_its_own_terms(value: Any, _: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    value = {} if value is None else value
+    own = address_context(value) if isinstance(value, Mapping) else {}
+    return PoolSettings.model_validate(value, context={**(info.context or {}), **own})
+
+
+NamedPool = Annotated[PoolSettings, WrapValidator(_in_its_own_terms)]
 
 
 def given(section: Section, prefix: str = "") -> Iterator[str]:

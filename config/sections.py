@@ -149,6 +149,10 @@ class StateSettings(Section):
     journal_entries: Count = 1_000_000
     path: FilePath = Field(Path("ringproxy.db"), validate_default=True)
 
+    def path_for(self, pool: str | None) -> Path:
+        """Each pool has a file of its own. None is for the pool `default`."""
+        return self.path.with_stem(f"{self.path.stem}.pool-{pool}") if pool else self.path
+
     @property
     def token_path(self) -> Path:
         """Where the admin token is kept when the proxy has had to make one."""

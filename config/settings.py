@@ -15,14 +15,21 @@ from pydantic import (
 )
 
 from config.address import Address, parse_address
-from config.pool import DEFAULT_POOL, PoolSettings
+from config.front import (
+    MAX_LISTENERS,
+    MAX_ROUTES,
+    Certificates,
+    ListenerSettings,
+    PoolName,
+    RouteSettings,
+)
+from config.pool import DEFAULT_POOL, MAX_POOLS, NamedPool, PoolSettings, given
 from config.sections import (
     AdminSettings,
     DownstreamSettings,
     Section,
     ShutdownSettings,
     StateSettings,
-    TlsSettings,
 )
 from config.template import TOKEN
 from config.types import (
@@ -62,7 +69,11 @@ FieldName = Annotated[
 
 class Settings(PoolSettings):
     listen: ListenAddress = parse_address("127.0.0.1:8080")
-    tls: TlsSettings | None = None
+    tls: Certificates = ()
+    proxy_protocol: bool = False
+    listeners: Annotated[tuple[ListenerSettings, ...], Field(max_length=MAX_LISTENERS)] = ()
+    routes: Annotated[tuple[RouteSettings, ...], Field(max_length=MAX_ROUTES)] = ()
+    pools: Annotated[dict[PoolName, NamedPool], Field(max_length=MAX_POOLS)] = {}  # noqa: RUF012
     workers: Annotated[int, Field(ge=1, le=256)] | None = None  # None is `auto`
     node_header: OrOff[FieldName] = None
     trusted_proxies: Networks = ()
@@ -79,24 +90,96 @@ class Settings(PoolSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if DEFAULT_POOL in self.pools and (stray := next(self._given_for_pool(), None)):
+            raise ValueError(f"{stray}: describes the pool default, as pools.default does; move it")
+        if "" not in self.all_listeners and (self.tls or self.proxy_protocol):
+            stray = "tls" if self.tls else "proxy_protocol"
+            raise ValueError(f"{stray}: is for `listen`, which is not set; put it in the listener")
         for (one, address), (other, same) in itertools.combinations(self.addresses.items(), 2):
-            if str(address) == str(same):
-                raise ValueError(f"{one} and {other} are both {address}")
+            if address.overlaps(same):
+                both = address if str(address) == str(same) else f"on port {address.port}"
+                raise ValueError(f"{one} and {other} are both {both}")
+        pools = self.all_pools
+        for prefix, entry in self._entrances.items():
+            if entry.pool not in pools:
+                known = ", ".join(pools)
+                raise ValueError(
+                    f"{prefix}pool: there is no pool named {entry.pool!r}, only {known}"
+                )
+        for prefix, listener in self.all_listeners.items():
+            self._check_listener(prefix, listener)
         return self
+
+    def _check_listener(self, prefix: str, listener: ListenerSettings) -> None:
+        backend = self.all_pools[listener.pool].backend
+        if listener.protocol not in ("http", backend):
+            raise ValueError(
+                f"{prefix}protocol: {listener.protocol} does not suit the pool {listener.pool}, "
+                f"whose backend is {backend}"
+            )
+        if listener.protocol != "http":
+            raise ValueError(f"{prefix}protocol: clients can speak only http so far")
+        if listener.proxy_protocol and not self.trusted_proxies:
+            raise ValueError(f"{prefix}proxy_protocol: list the balancers in trusted_proxies")
+
+    def _given_for_pool(self) -> Iterator[str]:
+        return (n for n in given(self) if n.partition(".")[0] in PoolSettings.model_fields)
+
+    @property
+    def all_listeners(self) -> dict[str, ListenerSettings]:
+        """By what their settings' names begin with, which is nothing for the top level's."""
+        listed = {f"listeners[{n}].": listener for n, listener in enumerate(self.listeners)}
+        if listed and "listen" not in self.model_fields_set:
+            return listed
+        own = ListenerSettings.model_construct(
+            listen=self.listen, tls=self.tls, proxy_protocol=self.proxy_protocol
+        )
+        return {"": own} | listed
+
+    @property
+    def _entrances(self) -> dict[str, ListenerSettings | RouteSettings]:
+        return {**self.all_listeners, **{f"routes[{n}].": r for n, r in enumerate(self.routes)}}
 
     @property
     def all_pools(self) -> dict[str, PoolSettings]:
-        return {DEFAULT_POOL: self}
+        """With `default`, if the top level describes it or anything leads to it."""
+        is_reached = any(entry.pool == DEFAULT_POOL for entry in self._entrances.values())
+        if DEFAULT_POOL in self.pools or not (is_reached or any(self._given_for_pool())):
+            return self.pools
+        return {DEFAULT_POOL: self, **self.pools}
 
     @property
     def addresses(self) -> dict[str, Address]:
         """Every address to listen on, by the name of its setting."""
-        addresses = {"listen": self.listen, "admin.listen": self.admin.listen}
-        return addresses | ({"handoff.listen": self.handoff.listen} if self.handoff.listen else {})
+        addresses = {f"{prefix}listen": each.listen for prefix, each in self.all_listeners.items()}
+        addresses["admin.listen"] = self.admin.listen
+        for name, pool in self.all_pools.items():
+            if pool.handoff.listen:
+                addresses[self.of_pool(name, "handoff.listen")] = pool.handoff.listen
+        return addresses
+
+    @property
+    def allows_purges(self) -> bool:
+        """One pool's purge.allow can let a purge in for the others."""
+        return any(pool.purge.allow for pool in self.all_pools.values())
 
     def of_pool(self, pool: str, setting: str) -> str:
         """The full name of one of a pool's settings."""
-        return setting
+        return f"pools.{pool}.{setting}" if pool in self.pools else setting
+
+    def warnings(self) -> Iterator[str]:
+        """What is valid, but can hardly be meant."""
+        reached = {entry.pool for entry in self._entrances.values()}
+        for name in self.all_pools:
+            if name == DEFAULT_POOL and name not in reached and name not in self.pools:
+                setting = next(self._given_for_pool())
+                yield f"{setting} is for the pool default, which gets no requests"
+            elif name not in reached:
+                yield f"no listener or route leads to the pool {name}"
+        for (one, first), (other, later) in itertools.combinations(enumerate(self.routes), 2):
+            if first.pool != later.pool and first.hides(later):
+                yield f"routes[{other}] is never used, since routes[{one}] matches first"
+                return
 
     def differences(self, other: "Settings") -> list[str]:
         """The names of the settings that differ."""
@@ -119,5 +202,8 @@ def _differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
     if isinstance(ours, Section) and isinstance(theirs, Section):
         for key, value in ours:
             yield from _differences(value, getattr(theirs, key), f"{name}.{key}".lstrip("."))
+    elif isinstance(ours, dict):
+        for key in ours | theirs:
+            yield from _differences(ours.get(key), theirs.get(key), f"{name}.{key}")
     elif ours != theirs:
         yield name

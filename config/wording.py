@@ -10,6 +10,7 @@ _WORDING = {
     "missing": "is required",
     "float_parsing": "must be a valid number, such as 5 or 0.5",
     "model_type": "must be a mapping of keys to values",
+    "dict_type": "must be a mapping of names to their settings",
     "tuple_type": "must be a list",
     "byte_size": SIZE,
     "byte_size_unit": SIZE,
@@ -30,5 +31,7 @@ def explain(error: ValidationError) -> list[tuple[Location, str]]:
 
 def dotted(location: Location) -> str:
     """A place as users would write it: `nodes[2].weight`."""
-    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    parts = (
+        f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]"
+    )
     return "".join(parts).removeprefix(".")

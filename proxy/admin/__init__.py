@@ -1,1 +1,1 @@
-"""The admin API. `routes.py` holds its calls, and `app.py` what is common to them all."""
+"""The admin API. Its calls are in `routes.py` and `pool_calls.py`, and `app.py` serves them."""

@@ -11,6 +11,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from config.node import MAX_NODES
+from config.pool import DEFAULT_POOL
 from proxy.admin import page
 from proxy.admin.connections import Connections
 from proxy.admin.guard import check_caller
@@ -18,6 +19,7 @@ from proxy.admin.problems import as_problems, invalid_input
 from proxy.admin.routes import routes
 from proxy.admin.routing import Call, Route
 from proxy.supervisor.errors import Invalid
+from proxy.supervisor.logs import about_pool
 from proxy.supervisor.supervisor import Supervisor
 
 MAX_BODY = 8 << 20
@@ -54,26 +56,27 @@ async def admin_server(supervisor: Supervisor) -> AsyncIterator[None]:
 
 
 async def _serve(supervisor: Supervisor, route: Route, request: web.Request) -> web.Response:
-    options = body = None
+    call = Call(supervisor, request)
     if not route.public:
         check_caller(request, supervisor.setup.admin_token)
         try:
             # An unknown option is an error, or a mistyped dry_run would make the change.
-            options = route.options.model_validate(_unique(list(request.query.items())))
+            call.options = route.options.model_validate(_unique(list(request.query.items())))
             if route.body:
-                settings = supervisor.settings
+                settings = call.pool.context.settings
                 context = {"backend": settings.backend, "database": settings.store.database}
-                body = route.body.model_validate(await _read_json(request), context=context)
+                call.body = route.body.model_validate(await _read_json(request), context=context)
         except ValidationError as error:
-            return invalid_input(error, "query" if options is None else "body")
-
-    answer = await route.handler(Call(supervisor, request, options, body))
+            return invalid_input(error, "query" if call.options is None else "body")
+    has_pool = route.is_about_a_pool and not route.public
+    with about_pool(call.pool.context.name if has_pool else DEFAULT_POOL):
+        answer = await route.handler(call)
     if isinstance(answer, web.Response):
         return answer
     response = web.json_response(text=answer.model_dump_json() + "\n", status=route.status)
     response.headers["Cache-Control"] = "no-store"
-    if not route.public:
-        response.etag = str(supervisor.pools.all[0].cluster.layout.membership.version)
+    if has_pool:
+        response.etag = str(call.pool.cluster.layout.membership.version)
     return response
 
 

@@ -16,6 +16,7 @@ from prometheus_client.core import (
 
 from proxy.ipc.counters import DURATION_BOUNDS, NodeCounters
 from proxy.supervisor.pools.pool import Pool
+from proxy.supervisor.release import RELEASE
 from proxy.supervisor.state.membership import Member
 from proxy.supervisor.supervisor import Supervisor
 
@@ -24,12 +25,16 @@ _BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
 
 async def render_metrics(supervisor: Supervisor) -> web.Response:
     await supervisor.workers.collect()
-    (pool,) = supervisor.pools.all
-    accounts = pool.cluster.accounts
-    pending = {name: await accounts.pending(name) for name in list(accounts.by_name)}
-    collector = _Collector(
-        [*_traffic(pool), *_nodes(pool, pending), *_ring(pool), *_instance(supervisor)]
-    )
+    families: dict[str, Metric] = {}
+    for name, pool in list(supervisor.pools.by_name.items()):
+        accounts = pool.cluster.accounts
+        pending = {node: await accounts.pending(node) for node in list(accounts.by_name)}
+        for family in (*_traffic(pool), *_nodes(pool, pending), *_ring(pool)):
+            for sample in family.samples:
+                sample.labels["pool"] = name
+            if (first := families.setdefault(family.name, family)) is not family:
+                first.samples += family.samples
+    collector = _Collector([*families.values(), *_instance(supervisor)])
     body = await asyncio.to_thread(generate_latest, collector)
     return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
 
@@ -178,5 +183,6 @@ def _ring(pool: Pool) -> Iterator[Metric]:
 
 def _instance(supervisor: Supervisor) -> Iterator[Metric]:
     dropped = supervisor.lines_dropped + getattr(supervisor.access_log, "dropped", 0)
+    yield _family("build_info", "The release that runs.", ["version"], {RELEASE: 1})
     text = "Access log lines that could not be written."
     yield _family("access_log_dropped_total", text, [], {(): dropped})

@@ -89,18 +89,24 @@ class NoOptions(Model):
     pass
 
 
-class ChangeOptions(Model):
+class PoolOptions(Model):
+    pool: str = Field(
+        default_factory=str, description="The pool's name; `default`, or the only one, if left out."
+    )
+
+
+class ChangeOptions(PoolOptions):
     dry_run: Flag = Field(False, description="Give the same answer, but change nothing.")
     force: Flag = Field(False, description="Drop at once the stores that leave, with their keys.")
 
 
-class LocateOptions(Model):
+class LocateOptions(PoolOptions):
     key: str = Field(
         description="The key, as the `key` template would make it; a store's, less its prefix."
     )
 
 
-class ArcOptions(Model):
+class ArcOptions(PoolOptions):
     start: float = Field(0, ge=0, le=1, description="Where the stretch begins.")
     span: float = Field(1, gt=0, le=1, description="Its length, as a fraction of the ring.")
     limit: int = Field(360, ge=1, le=2000, description="The most arcs to give.")
@@ -232,6 +238,21 @@ class Instance(BaseModel):
 
 class Instances(BaseModel):
     instances: list[Instance]
+
+
+class PoolStatus(BaseModel):
+    name: str
+    backend: str
+    version: int
+    nodes: int
+    healthy: int = Field(description="The nodes that pass their probes.")
+    serving: int = Field(description="The nodes that get traffic.")
+    transition: bool = Field(description="Whether keys are on their way to new owners.")
+    reason: str | None = Field(description="Why the pool can serve no request.")
+
+
+class Pools(BaseModel):
+    pools: list[PoolStatus]
 
 
 class Status(BaseModel):

@@ -20,7 +20,7 @@ _SCHEMAS = "#/components/schemas/{model}"
 _ERRORS = {
     401: "The token is missing or wrong.",
     403: "The call comes from another site's page or, with no token, by a name beyond loopback.",
-    404: "There is no such node.",
+    404: "There is no such node or pool.",
     408: "The body did not arrive in time.",
     409: "The change does not fit the present membership, or must wait for a transition to end.",
     412: "The version in If-Match is no longer the present one.",
@@ -120,7 +120,7 @@ def _success(route: Route) -> Json:
         "description": HTTPStatus(route.status).phrase,
         "content": {route.media_type: {"schema": schema}},
     }
-    if not route.public:
+    if route.is_about_a_pool and not route.public:
         response["headers"] = {"ETag": _ETAG}
     return response
 
@@ -129,7 +129,7 @@ def _errors(route: Route) -> Iterator[int]:
     """The statuses that follow from what kind of call it is."""
     if not route.public:
         yield from (401, 403, 422)
-    if "{name}" in route.path:
+    if route.is_about_a_pool:
         yield 404
     if route.body:
         yield from (408, 413)

@@ -9,24 +9,32 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from config.pool import DEFAULT_POOL
-from proxy.admin.models import NoOptions
+from proxy.admin.models import PoolOptions
+from proxy.supervisor.errors import Invalid, NotFound
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.supervisor import Supervisor
 
 
-@dataclass(frozen=True)
+@dataclass
 class Call:
     """One request, with its `options` and `body` validated as its route declares."""
 
     supervisor: Supervisor
     request: web.Request
-    options: Any
-    body: Any
+    options: Any = None
+    body: Any = None
 
     @cached_property
     def pool(self) -> Pool:
         """The one that the call is about."""
-        return self.supervisor.pools.by_name[DEFAULT_POOL]
+        pools, name = self.supervisor.pools.by_name, self.request.query.get("pool")
+        if name is None:
+            name = next(iter(pools)) if len(pools) == 1 else DEFAULT_POOL
+            if name not in pools:
+                raise Invalid(f"say which pool, with ?pool= or --pool: {', '.join(pools)}", "pool")
+        elif name not in pools:
+            raise NotFound(f"there is no pool named {name!r}; there are {', '.join(pools)}", "pool")
+        return pools[name]
 
     @property
     def name(self) -> str:
@@ -46,10 +54,14 @@ class Route:
     handler: Handler
     status: int = 200
     body: type[BaseModel] | None = None
-    options: type[BaseModel] = NoOptions
+    options: type[BaseModel] = PoolOptions
     errors: tuple[int, ...] = ()
     public: bool = False
     media_type: str = "application/json"
+
+    @property
+    def is_about_a_pool(self) -> bool:
+        return issubclass(self.options, PoolOptions)
 
 
 class Routes(list[Route]):

@@ -12,6 +12,7 @@ from proxy.admin.models import (
     NodeState,
     NodeStatus,
     NodeTraffic,
+    PoolStatus,
     Traffic,
     TransitionStatus,
 )
@@ -19,6 +20,20 @@ from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.state.membership import Member
 from proxy.supervisor.state.peers import Peers, Progress
+
+
+def pool_status(cluster: Cluster) -> PoolStatus:
+    membership = cluster.layout.membership
+    return PoolStatus(
+        name=cluster.context.name,
+        backend=cluster.settings.backend,
+        version=membership.version,
+        nodes=len(membership.nodes),
+        healthy=sum(map(cluster.is_up, membership.nodes)),
+        serving=sum(not cluster.reason(node) for node in membership.nodes),
+        transition=membership.transition is not None,
+        reason=cluster.unready_reason(),
+    )
 
 
 def node_statuses(cluster: Cluster, layout: Layout) -> list[NodeStatus]:

@@ -1,23 +1,16 @@
 """The commands that call a running proxy's admin API."""
 
-import functools
-import inspect
-import json
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
-from urllib.parse import quote
+from typing import Annotated
 
 import typer
 
 from proxy.cli import tables
 from proxy.cli.exits import BAD_USAGE, stop
+from proxy.cli.options import Api, PoolApi, client_command, commands, escape
 from proxy.cli.progress import follow_drain
 
-commands = typer.Typer()
+__all__ = ["commands"]
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The node's name.")]
 RampSeconds = Annotated[
@@ -35,75 +28,15 @@ _KEYS_HELP = "What becomes of keys that the proxy did not put on the store."
 Wait = Annotated[bool, typer.Option(help="Show progress until the node has gone.")]
 
 
-@dataclass
-class Api:
-    """The options that every client command takes."""
-
-    admin: Annotated[
-        str | None, typer.Option(metavar="ADDR", help="The admin API, if not admin.listen.")
-    ] = None
-    as_json: Annotated[bool, typer.Option("--json", help="Print the API's answer.")] = False
-    config: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", envvar="RINGPROXY_CONFIG", help="The proxy's file, for `admin`."
-        ),
-    ] = None
-    token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A file that holds the admin token.")
-    ] = None
-    ca_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Who signed the API's certificate.")
-    ] = None
-
-    @functools.cached_property
-    def call(self) -> Callable[..., Any]:
-        from proxy.cli.api_client import ApiClient  # slow to import, and --help has no need of it
-
-        return ApiClient(self.admin, self.config, self.token_file, self.ca_file).call
-
-    def show(self, answer: Any, for_people: Callable[[Any], None]) -> None:
-        if self.as_json:
-            typer.echo(json.dumps(answer, indent=2))
-        else:
-            for_people(answer)
-
-    def change(
-        self, method: str, path: str, dry_run: bool, body: Any = None, force: bool = False
-    ) -> Any:
-        flags = [f"{name}=true" for name, on in (("dry_run", dry_run), ("force", force)) if on]
-        answer = self.call(method, f"{path}?{'&'.join(flags)}".removesuffix("?"), body)
-        self.show(answer, lambda change: tables.show_change(change, dry_run))
-        return answer
-
-
-def client_command(function: Callable[..., None]) -> None:
-    """Register a command whose first parameter, an Api, stands for that class's options."""
-    own = list(inspect.signature(function).parameters.values())[1:]
-    shared = inspect.signature(Api).parameters
-
-    @functools.wraps(function)
-    def command(**arguments: Any) -> None:
-        function(Api(**{name: arguments.pop(name) for name in shared}), **arguments)
-
-    command.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
-    command.__annotations__ = {p.name: p.annotation for p in (*own, *shared.values())}
-    commands.command(rich_help_panel="Commands for a running proxy")(command)
-
-
-def _escape(text: str) -> str:
-    return quote(os.fsencode(text), safe="")
-
-
 @client_command
-def nodes(api: Api) -> None:
+def nodes(api: PoolApi) -> None:
     """List the nodes."""
     api.show(api.call("GET", "/nodes"), tables.show_nodes)
 
 
 @client_command
 def add(
-    api: Api,
+    api: PoolApi,
     node: Annotated[str, typer.Argument(metavar="[NAME=]ADDRESS")],
     name: Annotated[str | None, typer.Option(help="Its name, if not host:port.")] = None,
     weight: Annotated[float, typer.Option(help="Its share of the keys, relative to 1.")] = 1,
@@ -126,18 +59,18 @@ def add(
 
 @client_command
 def admit(
-    api: Api,
+    api: PoolApi,
     name: Name,
     keys: Annotated[Keys, typer.Option(help=_KEYS_HELP, case_sensitive=False)],
     dry_run: DryRun = False,
 ) -> None:
     """Let in a store that was kept out because it holds keys."""
-    api.change("PATCH", f"/nodes/{_escape(name)}", dry_run, {"keys": keys})
+    api.change("PATCH", f"/nodes/{escape(name)}", dry_run, {"keys": keys})
 
 
 @client_command
 def drain(
-    api: Api,
+    api: PoolApi,
     name: Name,
     ramp: RampSeconds = None,
     wait: Wait = True,
@@ -145,7 +78,7 @@ def drain(
     dry_run: DryRun = False,
 ) -> None:
     """Hand a node's keys over, and then remove it."""
-    path = f"/nodes/{_escape(name)}/drain"
+    path = f"/nodes/{escape(name)}/drain"
     if cancel:
         api.change("DELETE", path, dry_run)
         return
@@ -158,43 +91,55 @@ def drain(
 
 @client_command
 def remove(
-    api: Api,
+    api: PoolApi,
     name: Name,
     force: Annotated[bool, typer.Option("--force", help="Drop a store with its keys.")] = False,
     wait: Wait = True,
     dry_run: DryRun = False,
 ) -> None:
     """Remove a node. A store that answers is drained first."""
-    answer = api.change("DELETE", f"/nodes/{_escape(name)}", dry_run, force=force)
+    answer = api.change("DELETE", f"/nodes/{escape(name)}", dry_run, force=force)
     if wait and not dry_run and any(node["name"] == name for node in answer["nodes"]):
         follow_drain(name, lambda: api.call("GET", "/nodes"))
 
 
 @client_command
-def disable(api: Api, name: Name, dry_run: DryRun = False) -> None:
+def disable(api: PoolApi, name: Name, dry_run: DryRun = False) -> None:
     """Stop a node's traffic. It keeps its place on the ring."""
-    api.change("PATCH", f"/nodes/{_escape(name)}", dry_run, {"enabled": False})
+    api.change("PATCH", f"/nodes/{escape(name)}", dry_run, {"enabled": False})
 
 
 @client_command
-def enable(api: Api, name: Name, dry_run: DryRun = False) -> None:
+def enable(api: PoolApi, name: Name, dry_run: DryRun = False) -> None:
     """Give a disabled node its traffic back."""
-    api.change("PATCH", f"/nodes/{_escape(name)}", dry_run, {"enabled": True})
+    api.change("PATCH", f"/nodes/{escape(name)}", dry_run, {"enabled": True})
 
 
 @client_command
-def locate(api: Api, key: Annotated[str, typer.Argument(metavar="KEY")]) -> None:
+def locate(api: PoolApi, key: Annotated[str, typer.Argument(metavar="KEY")]) -> None:
     """Say which node owns a key."""
-    api.show(api.call("GET", f"/locate?key={_escape(key)}"), tables.show_location)
+    api.show(api.call("GET", f"/locate?key={escape(key)}"), tables.show_location)
 
 
 @client_command
-def history(api: Api) -> None:
+def history(api: PoolApi) -> None:
     """List past changes of membership."""
     api.show(api.call("GET", "/history"), tables.show_history)
 
 
 @client_command
-def instances(api: Api) -> None:
+def instances(api: PoolApi) -> None:
     """List the instances that share the state."""
     api.show(api.call("GET", "/instances"), tables.show_instances)
+
+
+@client_command
+def pools(api: Api) -> None:
+    """List the pools."""
+    api.show(api.call("GET", "/pools"), tables.show_pools)
+
+
+@client_command
+def config(api: Api) -> None:
+    """Show the settings in force, without secrets."""
+    api.show(api.call("GET", "/config"), tables.show_settings)

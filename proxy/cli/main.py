@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from proxy.cli.clients import commands
+from proxy.cli import clients
 from proxy.cli.exits import BAD_USAGE, FAILED, stop, warn
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(commands)
+app.add_typer(clients.commands)
 
 Listen = Annotated[str | None, typer.Option(metavar="ADDR", help="Where clients connect.")]
 Admin = Annotated[str | None, typer.Option(metavar="ADDR", help="Where the admin API listens.")]
@@ -83,14 +83,18 @@ def check(
         stop(error, BAD_USAGE)
     except StartError as error:
         stop(f"{source}: {error}", BAD_USAGE)
-    for warning in environment_warnings():
+    for warning in (*environment_warnings(), *settings.warnings()):
         warn(warning)
     for name, path in (("state.path", settings.state.path), ("access_log", settings.access_log)):
         # A service manager may yet make the directory.
         if isinstance(path, Path) and not path.parent.is_dir():
             warn(f"{name}: there is no directory {path.parent}")
-    nodes = "nodes from DNS" if settings.discovery else f"{len(settings.nodes)} node(s)"
-    typer.echo(f"{source} is valid: {nodes}, listening on {settings.listen}")
+    pools = settings.all_pools.values()
+    count = sum(len(pool.nodes) for pool in pools)
+    nodes = "nodes from DNS" if all(pool.discovery for pool in pools) else f"{count} node(s)"
+    nodes += f" in {len(pools)} pools" if len(pools) > 1 else ""
+    addresses = ", ".join(str(listener.listen) for listener in settings.all_listeners.values())
+    typer.echo(f"{source} is valid: {nodes}, listening on {addresses}")
 
 
 def _show_version(asked: bool) -> None:

@@ -10,6 +10,7 @@ from config.loading import environment_warnings
 from config.settings import Settings
 from proxy.admin.app import admin_server
 from proxy.supervisor.errors import StartError
+from proxy.supervisor.logs import about_pool
 from proxy.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ async def run_proxy(
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
 
     settings = read_settings()
-    for warning in environment_warnings():
+    for warning in (*environment_warnings(), *settings.warnings()):
         log.warning("%s", warning)
     supervisor = Supervisor(settings)
     async with contextlib.AsyncExitStack() as stack:
@@ -35,18 +36,7 @@ async def run_proxy(
                 raise
             return  # Ctrl-C also reaches a worker that is just being started.
         await stack.enter_async_context(admin_server(supervisor))
-        if supervisor.setup.admin_token and not settings.admin.token:
-            path = settings.state.token_path
-            log.info("the admin API listens beyond loopback, so calls need the token in %s", path)
-        log.info(
-            "listening on %s with %d worker(s) and %d node(s); the admin API is on %s",
-            settings.listen,
-            supervisor.setup.worker_count,
-            len(supervisor.pools.all[0].cluster.layout.membership.nodes),
-            settings.admin.listen,
-        )
-        if not (supervisor.pools.all[0].cluster.layout.membership.nodes or settings.discovery):
-            log.warning("there are no nodes yet: use --node, --config or `ringproxy add`")
+        _greet(supervisor)
         on_ready()
 
         async def until_told_to_stop() -> None:
@@ -60,3 +50,22 @@ async def run_proxy(
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         for ending in endings:
             ending.cancel()
+
+
+def _greet(supervisor: Supervisor) -> None:
+    settings, pools = supervisor.settings, supervisor.pools.by_name
+    members = {name: pool.cluster.layout.membership.nodes for name, pool in pools.items()}
+    if supervisor.setup.admin_token and not settings.admin.token:
+        path = settings.state.token_path
+        log.info("the admin API listens beyond loopback, so calls need the token in %s", path)
+    log.info(
+        "listening on %s with %d worker(s) and %d node(s); the admin API is on %s",
+        ", ".join(str(listener.listen) for listener in settings.all_listeners.values()),
+        supervisor.setup.worker_count,
+        sum(map(len, members.values())),
+        settings.admin.listen,
+    )
+    for name, pool in settings.all_pools.items():
+        if not (members[name] or pool.discovery):
+            with about_pool(name):
+                log.warning("there are no nodes yet: use --node, --config or `ringproxy add`")

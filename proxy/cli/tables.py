@@ -1,5 +1,6 @@
 """The admin API's answers, for people to read."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -108,6 +109,28 @@ def show_instances(answer: Any) -> None:
             for instance in answer["instances"]
         ),
     )
+
+
+def show_pools(answer: Any) -> None:
+    counts = ("version", "nodes", "healthy", "serving")
+    _print_table(
+        ["NAME", "BACKEND", *map(str.upper, counts), "NOTE"],
+        (
+            [
+                pool["name"],
+                pool["backend"],
+                *(str(pool[count]) for count in counts),
+                pool["reason"] or ("keys are moving" if pool["transition"] else ""),
+            ]
+            for pool in answer["pools"]
+        ),
+    )
+
+
+def show_settings(answer: Any) -> None:
+    from ruamel.yaml import YAML
+
+    YAML().dump(answer, sys.stdout)
 
 
 def _time(text: str) -> str:

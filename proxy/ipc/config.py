@@ -23,7 +23,17 @@ class ClientConfig:
 class ListenerConfig:
     pool: str
     certificates: tuple[Certificate, ...] = ()
+    proxy_protocol: bool = False
     is_handoff: bool = False
+
+
+@dataclass(frozen=True)
+class Route:
+    """Having no hosts, or no paths, it matches any."""
+
+    hosts: tuple[bytes, ...]
+    paths: tuple[bytes, ...]
+    pool: str
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class StorePoolConfig(PoolConfig):
 class WorkerConfig:
     clients: ClientConfig
     listeners: dict[str, ListenerConfig]  # by address
+    routes: tuple[Route, ...]
     pools: dict[str, PoolConfig]
     access_log: bool
     max_held_bytes: int

@@ -1,5 +1,6 @@
 """What the parts of one pool share."""
 
+from config.pool import DEFAULT_POOL
 from config.settings import Settings
 from proxy.net.dialing import Dialer
 from proxy.supervisor.tasks import Tasks
@@ -16,4 +17,10 @@ class PoolContext:
     def take_up(self, instance: Settings) -> None:
         self.instance = instance
         self.settings = instance.all_pools[self.name]
+        own = None if self.name == DEFAULT_POOL else self.name
+        self.state_path = instance.state.path_for(own)
+        etcd = self.etcd = instance.state.etcd
+        if etcd and own:  # An instance with another prefix would hardly have a tilde there.
+            self.etcd = etcd.model_copy(update={"prefix": f"{etcd.prefix.rstrip('/')}/~{own}"})
+        self.takes_purges = self.settings.uses("purge.") and instance.allows_purges
         self.dialer = Dialer(self.settings.upstream.ca_file)

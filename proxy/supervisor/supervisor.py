@@ -7,7 +7,6 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Iterable
 
 from config.loading import ConfigError
-from config.pool import DEFAULT_POOL
 from config.settings import Settings
 from proxy.ipc.messages import AccessLines, Report
 from proxy.supervisor.access_log import AccessLog
@@ -97,7 +96,7 @@ class Supervisor:
             if settings.backend != self.settings.backend:
                 raise Conflict("the file's nodes are for another backend, which needs a restart")
             nodes = None if self.settings.discovery else settings.configured_nodes
-            applied = await self.pools.by_name[DEFAULT_POOL].changes.configure(nodes)
+            applied = await self.pools.all[0].changes.configure(nodes)
         except (ConfigError, Refusal) as error:
             log.error("reload: nothing has changed: %s", str(error).replace("\n", "; "))
             return

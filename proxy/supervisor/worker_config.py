@@ -1,11 +1,10 @@
 """From the operator's settings to a worker's."""
 
-from config.pool import DEFAULT_POOL
 from config.settings import Settings
-from proxy.ipc.config import ClientConfig, ListenerConfig, WorkerConfig
+from proxy.ipc.config import ClientConfig, ListenerConfig, Route, WorkerConfig
 from proxy.protocols.http1.addresses import Networks
 from proxy.supervisor.pools.building import pool_config
-from proxy.supervisor.tls import read_certificate
+from proxy.supervisor.tls import read_certificate, read_certificates
 
 MAX_HELD_BYTES = 256 << 20
 
@@ -26,6 +25,12 @@ def worker_config(settings: Settings, file_limit: int, via: bytes) -> WorkerConf
             purge_methods=frozenset(map(str.encode, methods)),
         ),
         listeners=_listeners(settings),
+        routes=tuple(
+            Route(
+                tuple(map(str.encode, route.host)), tuple(map(str.encode, route.path)), route.pool
+            )
+            for route in settings.routes
+        ),
         pools={name: pool_config(name, settings, via) for name in pools},
         access_log=settings.access_log is not None,
         max_held_bytes=max(MAX_HELD_BYTES, 4 * max(values)),
@@ -40,8 +45,12 @@ def check_files(settings: Settings) -> None:
 
 
 def _listeners(settings: Settings) -> dict[str, ListenerConfig]:
-    certificates = (read_certificate("tls", settings.tls),) if settings.tls else ()
-    listeners = {str(settings.listen): ListenerConfig(DEFAULT_POOL, certificates)}
+    listeners = {
+        str(listener.listen): ListenerConfig(
+            listener.pool, read_certificates(f"{prefix}tls", listener.tls), listener.proxy_protocol
+        )
+        for prefix, listener in settings.all_listeners.items()
+    }
     for name, pool in settings.all_pools.items():
         if pool.handoff.listen:
             listeners[str(pool.handoff.listen)] = ListenerConfig(name, is_handoff=True)

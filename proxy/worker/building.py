@@ -32,7 +32,7 @@ def destination(pool: Pool, purge_methods: frozenset[bytes]) -> Destination:
 
 def handoff_destination(pool: Pool) -> Destination:
     assert isinstance(pool, HttpPool)
-    return Destination(pool, lambda client, request: Handoff(client, request, pool))
+    return Destination(pool, lambda client, request: Handoff(client, request, pool), None)
 
 
 def _stores(pool: StorePool) -> Destination:
@@ -41,7 +41,7 @@ def _stores(pool: StorePool) -> Destination:
             return Get(client, request, pool)
         return Put(client, request, pool)
 
-    return Destination(pool, open_exchange)
+    return Destination(pool, open_exchange, None)
 
 
 def _caches(pool: HttpPool, purge_methods: frozenset[bytes]) -> Destination:
@@ -58,4 +58,4 @@ def _caches(pool: HttpPool, purge_methods: frozenset[bytes]) -> Destination:
             return Purge(client, request, pool)
         return Forward(client, request, pool)
 
-    return Destination(pool, open_exchange)
+    return Destination(pool, open_exchange, pool if methods or paths else None)

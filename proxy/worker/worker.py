@@ -45,9 +45,9 @@ class Worker:
         self.listeners = {at: old.pop(at) if at in old else Listener(at) for at in config.listeners}
         for address, own in config.listeners.items():
             if own.is_handoff:
-                routes = Routes(handoff_destination(self.pools[own.pool]))
+                routes = Routes((), {own.pool: handoff_destination(self.pools[own.pool])}, own.pool)
             else:
-                routes = Routes(destinations[own.pool])
+                routes = Routes(config.routes, destinations, own.pool)
             self.listeners[address].configure(own, config.clients, routes)
         for listener in old.values():
             listener.close(LAST_IDLE_SECONDS)

@@ -31,7 +31,7 @@ CONFIG = {
         "mode": "all",
         "with-security-parameters": False,  # The token is ours to give; a check leaves it out.
     },
-    "parameters": {"path.name": "a"},  # so that calls get past 404
+    "parameters": {"path.name": "a", "query.pool": "default"},  # so that calls get past 404
 }
 load_all_checks()
 schema = schemathesis.openapi.from_dict(
@@ -161,7 +161,7 @@ def test_the_schema_is_valid_and_has_every_call(document):
 def test_the_schema_describes_the_token_versions_and_problems(document):
     add = document["paths"]["/nodes"]["post"]
     names = [parameter["name"] for parameter in add["parameters"]]
-    assert names == ["dry_run", "force", "If-Match"]
+    assert names == ["pool", "dry_run", "force", "If-Match"]
     assert "ETag" in add["responses"]["201"]["headers"]
     assert list(add["responses"]["412"]["content"]) == ["application/problem+json"]
     assert document["components"]["securitySchemes"]["token"]["scheme"] == "bearer"

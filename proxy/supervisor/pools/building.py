@@ -59,5 +59,5 @@ def pool_config(name: str, instance: Settings, via: bytes) -> PoolConfig:
         purge_methods=frozenset(map(str.encode, purge.methods)),
         purge_paths=tuple(map(str.encode, purge.paths)),
         purge_ok=frozenset(purge.ok),
-        repeats_purges=bool(purge.allow and purge.repeat_after),
+        repeats_purges=bool(purge.repeat_after) and instance.allows_purges,
     )

@@ -38,7 +38,7 @@ class Pools:
             with about_pool(name):
                 context = PoolContext(name, settings, self._tasks.sibling())
                 with contextlib.ExitStack() as unless_built:
-                    database = Database(settings.state.path)
+                    database = Database(context.state_path)
                     unless_built.callback(database.close)
                     pools[name] = build_pool(context, self._workers, open_home(context, database))
                     unless_built.pop_all()

@@ -192,7 +192,7 @@ class Etcd:
             name = base64.b64decode(pair["key"]).removeprefix(self.prefix.encode())
             revisions = (int(pair.get(f"{which}_revision", 0)) for which in ("mod", "create"))
             data = base64.b64decode(pair.get("value", ""))
-            if name.isascii():  # as all of ours are
+            if name.isascii() and not name.startswith(b"~"):  # That would be another pool's.
                 yield name.decode(), Value(data, *revisions)
 
     async def _call(

@@ -37,9 +37,9 @@ class LocalHome:
         own = Note(
             release=RELEASE,
             host=host,
-            listen=str(context.instance.listen),
+            listen=str(next(iter(context.instance.all_listeners.values())).listen),
             seen=0,
-            takes_purges=bool(settings.purge.allow),
+            takes_purges=context.takes_purges,
         )
         self.peers = Peers(instance, own)
         self.mirror: Mirror | None = None
@@ -103,10 +103,9 @@ class EtcdHome(LocalHome):
 
     def __init__(self, context: PoolContext, database: Database) -> None:
         super().__init__(context, database)
-        etcd = context.instance.state.etcd
-        assert etcd is not None
+        assert context.etcd is not None
         self._placement = context.settings.ring.build_placement()
-        self._etcd = Etcd(etcd)
+        self._etcd = Etcd(context.etcd)
         self.mirror = self._mirror = Mirror(self._etcd)
         self.peers = EtcdPeers(self.peers.id, self.peers.own, self.mirror)
         self._revision: int | None = None
@@ -220,4 +219,4 @@ class EtcdHome(LocalHome):
 
 
 def open_home(context: PoolContext, database: Database) -> LocalHome:
-    return (EtcdHome if context.instance.state.etcd else LocalHome)(context, database)
+    return (EtcdHome if context.etcd else LocalHome)(context, database)

@@ -8,8 +8,8 @@ from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
 
 _LINE: Final = (
-    '{"time":%.3f,"client":"%s","method":"%s","host":"%s","path":%s,"status":%d,"node":%s,'
-    '"request_bytes":%d,"response_bytes":%d,"seconds":%.6f,"error":%s}\n'
+    '{"time":%.3f,"client":"%s","method":"%s","host":"%s","path":%s,"status":%d,"pool":"%s",'
+    '"node":%s,"request_bytes":%d,"response_bytes":%d,"seconds":%.6f,"error":%s}\n'
 )
 
 
@@ -18,6 +18,7 @@ def format_line(
     request: Request | None,
     status: int,
     error: str,
+    pool: str,
     node: str | None = None,
     sizes: tuple[int, int] = (0, 0),
     seconds: float = 0.0,
@@ -37,6 +38,7 @@ def format_line(
         host.decode(),
         quote(path.decode(errors="backslashreplace")),
         status,
+        pool,
         "null" if node is None else quote(node),
         *sizes,
         seconds,

@@ -16,6 +16,7 @@ from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
 from proxy.worker.context import Context, Swept
 from proxy.worker.exchanges.access_log import format_line
+from proxy.worker.pools.http_pool import HttpPool
 from proxy.worker.pools.node import Node
 from proxy.worker.pools.pool import Pool
 from proxy.worker.pools.upstream import Borrower
@@ -60,6 +61,10 @@ class Client(Swept):
         if self.state is BODY:
             self.since = perf_counter()
             self.transport.resume_reading()
+
+    def pools_to_purge(self, request: Request) -> list[HttpPool]:
+        """Every pool that takes purges, and to which the request's host can be routed."""
+        raise NotImplementedError
 
     def end_exchange(self, keep_alive: bool, now: float) -> None:
         """The response is written. Go on to the next request, or close."""
@@ -184,8 +189,8 @@ class Exchange(Borrower):
         if lines is not None:
             node = self.node.name if self.node else None
             sizes, seconds = (self.request_bytes, self.response_bytes), now - self.started
-            peer, request = self.client.peer, self.request
-            lines.append(format_line(peer, request, self.status, error, node, sizes, seconds))
+            peer, request, pool = self.client.peer, self.request, self.pool.name
+            lines.append(format_line(peer, request, self.status, error, pool, node, sizes, seconds))
 
 
 # Opens the exchange that suits a request, with one pool.

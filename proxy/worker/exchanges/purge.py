@@ -1,4 +1,4 @@
-"""The exchange for a purge. The supervisor journals it and sends it to every node."""
+"""The exchange for a purge. The supervisor journals it and sends it to every node of each pool."""
 
 import json
 from functools import partial
@@ -38,7 +38,7 @@ class Purge(WholeBodyExchange):
     def __init__(self, client: Client, request: Request, pool: HttpPool) -> None:
         WholeBodyExchange.__init__(self, client, request, pool, MAX_BODY)
         self._config = pool.config
-        self._configs = {pool.name: pool.config}
+        self._configs = {each.name: each.config for each in client.pools_to_purge(request)}
         self._awaited = 0
         # For each pool, the worst that any spelling has fared: a status, and why.
         self._worst: dict[str, tuple[int, Results | Answer]] = {}
@@ -121,7 +121,10 @@ def _judge(receipt: Receipt, ok: frozenset[int]) -> tuple[int, Results | Answer]
 
 
 class UnlistedPurge(Exchange):
-    """PURGE, when purge.methods leaves it out. Relayed, it would get past purge.allow."""
+    """A method that only purges have, when the pool's purge.methods leaves it out.
+
+    Relayed, it would get past purge.allow.
+    """
 
     __slots__ = ()
 

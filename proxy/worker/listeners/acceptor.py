@@ -10,6 +10,8 @@ import socket
 from collections.abc import Callable
 from typing import Any, Final
 
+from proxy.net.proxy_protocol import read_client
+from proxy.protocols.http1.addresses import read_ip
 from proxy.worker.context import Context
 from proxy.worker.listeners.downstream import Downstream
 from proxy.worker.listeners.listener import Listener
@@ -60,16 +62,35 @@ class Acceptor:
 
     async def _open(self, sock: socket.socket, ip: str) -> None:
         context, listener = self._context, self._listener
-        tls: dict[str, Any] = {}
-        if listener.tls is not None:
-            tls = {
-                "ssl": listener.tls,
-                "ssl_handshake_timeout": listener.clients.head_timeout,
-                "ssl_shutdown_timeout": listener.clients.body_timeout,
-            }
         try:
-            client: Any = Downstream(context, listener, ip, b"https" if tls else b"http")
+            client_ip = await self._ask_balancer(sock, ip) if listener.config.proxy_protocol else ip
+            if client_ip is None:
+                return sock.close()
+            tls: dict[str, Any] = {}
+            if listener.tls is not None:
+                tls = {
+                    "ssl": listener.tls,
+                    "ssl_handshake_timeout": listener.clients.head_timeout,
+                    "ssl_shutdown_timeout": listener.clients.body_timeout,
+                }
+            client: Any = Downstream(context, listener, client_ip, b"https" if tls else b"http")
             with contextlib.suppress(OSError):  # such as a TLS handshake that fails
                 await self._loop.connect_accepted_socket(lambda: client, sock, **tls)
         finally:
             del context.arrivals[sock]
+
+    async def _ask_balancer(self, sock: socket.socket, ip: str) -> str | None:
+        """The client's address, or None if the connection is to be closed."""
+        clients, fault = self._listener.clients, "it is not from one of trusted_proxies"
+        if clients.trusted.includes(read_ip(ip.encode())[1]):
+            try:
+                async with asyncio.timeout(clients.head_timeout):
+                    return await read_client(sock)
+            except TimeoutError:
+                fault = "its PROXY header has not arrived in time"
+            except ValueError as error:
+                fault = str(error)
+            except OSError:
+                return None
+        self._listener.complain(f"closed a connection from {ip}: {fault}")
+        return None

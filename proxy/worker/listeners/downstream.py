@@ -16,6 +16,7 @@ from proxy.worker.context import Context
 from proxy.worker.exchanges.access_log import format_line
 from proxy.worker.exchanges.exchange import BODY, Client, State
 from proxy.worker.listeners.listener import Listener
+from proxy.worker.pools.http_pool import HttpPool
 
 # How long a closing connection is read from: since its last byte, and in all.
 LINGER_QUIET: Final = 2
@@ -103,7 +104,9 @@ class Downstream(Client):
             return self._refuse(error.answer)
 
         self._last_request = request if len(head) < 1024 and request.rules.is_small else None
-        self.exchange = exchange = self._routes.default.open(self, request)
+        routes = self._routes
+        destination = routes.find(request) if routes.has_choices else routes.default
+        self.exchange = exchange = destination.open(self, request)
         # The body's first bytes are read before the start, so that they leave with the head.
         if request.length:
             self.state = BODY
@@ -151,6 +154,9 @@ class Downstream(Client):
         if len(self._buffer) > MAX_HEAD:
             self.transport.pause_reading()
 
+    def pools_to_purge(self, request: Request) -> list[HttpPool]:
+        return self._routes.pools_to_purge(request)
+
     def end_exchange(self, keep_alive: bool, now: float) -> None:
         exchange, self.exchange = self.exchange, None
         self.since = now
@@ -177,7 +183,7 @@ class Downstream(Client):
         pool, lines = self._listener.routes.default.pool, self.context.access_log
         pool.counters.local_statuses[answer.status] += 1
         if lines is not None:
-            lines.append(format_line(self.peer, None, answer.status, answer.error))
+            lines.append(format_line(self.peer, None, answer.status, answer.error, pool.name))
         self.write(answer.head() + CLOSE + HEAD_END + answer.body)
         self.close()
 

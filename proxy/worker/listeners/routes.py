@@ -1,17 +1,96 @@
-"""Choosing the pool for a request."""
+"""Choosing the pool for a request, by its host and its path."""
 
+import re
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from proxy.ipc.config import Route
+from proxy.protocols.http1.addresses import host_name
+from proxy.protocols.http1.request import Request
 from proxy.worker.exchanges.exchange import Opener
+from proxy.worker.pools.http_pool import HttpPool
 from proxy.worker.pools.pool import Pool
+
+MAX_REMEMBERED_HOSTS: Final = 10_000
 
 
 class Destination:
-    """A pool, as one listener's clients reach it."""
+    """A pool, as one listener's clients reach it. `purged` is the same, if it takes purges."""
 
-    def __init__(self, pool: Pool, opener: Opener) -> None:
+    def __init__(self, pool: Pool, opener: Opener, purged: HttpPool | None) -> None:
         self.pool = pool
         self.open = opener
+        self.purged = purged
+
+
+class _Paths:
+    """The routes that one host can take."""
+
+    def __init__(self, by_prefix: dict[bytes, Destination], rest: Destination) -> None:
+        self.by_prefix = by_prefix
+        self.rest = rest
+        # Of the choices that fit, a pattern takes the first.
+        self.match: Callable[[bytes], re.Match[bytes] | None] | None = (
+            re.compile(b"|".join(map(re.escape, by_prefix))).match if by_prefix else None
+        )
 
 
 class Routes:
-    def __init__(self, default: Destination) -> None:
-        self.default = default
+    """The first route that matches wins, and the other requests go to the listener's pool."""
+
+    def __init__(
+        self, routes: Sequence[Route], destinations: dict[str, Destination], default: str
+    ) -> None:
+        self.default = destinations[default]
+        self.has_choices = bool(routes)
+        self._routes = routes
+        self._destinations = destinations
+        # The numbers of the routes that list each host, as it is written.
+        self._named: dict[bytes, list[int]] = {}
+        for number, route in enumerate(routes):
+            for host in route.hosts or (b"*",):
+                self._named.setdefault(host, []).append(number)
+        self._by_numbers: dict[tuple[int, ...], _Paths] = {}
+        self._by_host: dict[bytes, _Paths] = {}
+
+    def find(self, request: Request) -> Destination:
+        paths = self._by_host.get(request.host) or self._paths_of(request.host)
+        match = paths.match
+        if match is not None and (found := match(request.target)):
+            return paths.by_prefix[found[0]]
+        return paths.rest
+
+    def pools_to_purge(self, request: Request) -> list[HttpPool]:
+        """A tag names no path, so the path is no guide. A purge with no host is for every site."""
+        if request.host:
+            paths = self._paths_of(request.host)
+            reached = [paths.rest, *paths.by_prefix.values()]
+        else:
+            reached = [self.default, *(self._destinations[route.pool] for route in self._routes)]
+        return [each.purged for each in dict.fromkeys(reached) if each.purged is not None]
+
+    def _paths_of(self, host: bytes) -> _Paths:
+        name = host_name(host)
+        fitting = [*self._named.get(name, ()), *self._named.get(b"*", ())]
+        dot = name.find(b".", max(1, len(name) - 254))
+        while dot > 0:
+            fitting += self._named.get(b"*" + name[dot:], ())
+            dot = name.find(b".", dot + 1)
+        numbers = tuple(sorted(fitting))
+        if numbers not in self._by_numbers:
+            self._by_numbers[numbers] = self._gather(numbers)
+        if len(self._by_host) >= MAX_REMEMBERED_HOSTS:
+            self._by_host.clear()
+        if len(host) < 300:
+            self._by_host[host] = self._by_numbers[numbers]
+        return self._by_numbers[numbers]
+
+    def _gather(self, numbers: tuple[int, ...]) -> _Paths:
+        by_prefix: dict[bytes, Destination] = {}
+        for number in numbers:
+            route = self._routes[number]
+            if not route.paths:
+                return _Paths(by_prefix, self._destinations[route.pool])
+            for prefix in route.paths:
+                by_prefix.setdefault(prefix, self._destinations[route.pool])
+        return _Paths(by_prefix, self.default)
