@@ -26,8 +26,11 @@ class Case:
     fields: Fields = ()
     connections: int = 64
     pause_ms: int = 0  # on each connection, between a response and the next request
+    timeout_seconds: int = 2
     tls: bool = False
     nodes: int = 4
+    pools: int = 1  # each with all of the nodes; the peers have one
+    routes: int = 0
     node_down: bool = False
     template: str = "{uri}"
     placement: Literal["default", "nginx", "ketama"] = "default"
@@ -57,7 +60,8 @@ class Case:
 
     def key_values(self) -> list[str]:
         """What takes the place of KEY."""
-        return _key_values(self.keys, self.seed, self.behind_balancer)
+        keys = _key_values(self.keys, self.seed, self.behind_balancer)
+        return [f"{int(key) % self.routes}/{key}" for key in keys] if self.routes else keys
 
 
 @lru_cache(maxsize=1)
@@ -140,6 +144,7 @@ CASES = {
             target="/objects/find?v=3&utm_source=news&id=KEY&gclid=Cj0KCQ&lang=en",
             settings='{"query": {"ignore": "utm_*, gclid, fbclid", "sort": true}}',
         ),
+        Case("pools", "20 pools and 50 routes", pools=20, routes=50, warm_up_seconds=0.75),
         Case("purge-paths", "`purge.paths` set", settings='{"purge": {"paths": "/purge/"}}'),
         Case("ring-nginx", "the nginx placement", placement="nginx"),
         Case("ring-ketama", "the ketama placement", placement="ketama"),

@@ -43,6 +43,7 @@ def run_wrk_during(
         *("taskset", "-c", str(cpu), require("wrk", "wrk")),
         *("--threads", "1", "--connections", str(case.connections)),
         *("--duration", f"{max_seconds}s", "--script", str(_SCRIPT)),
+        *("--timeout", f"{case.timeout_seconds}s"),
         url.replace("http:", "https:") if case.tls else url,
     ]
     env = os.environ | {"OPENSSL_CONF": str(_OPENSSL_CONFIG), "PAUSE_MS": str(case.pause_ms)}

@@ -23,13 +23,17 @@ class ConfigError(Exception):
     """The settings cannot be used. The message names the source, the key and the cause."""
 
 
-def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
+def load_settings(
+    file: Path | None = None, flags: Mapping[str, Any] | None = None, is_serving: bool = False
+) -> Settings:
     """Load and validate the settings. `flags` is nested like the file."""
     sources = [
         (str(file or ""), _read_file(file) if file else {}),
         ("environment", _read_environment()),
         ("command line", flags or {}),
     ]
+    if is_serving and file and not sources[0][1]:  # An editor may be halfway through saving it.
+        raise ConfigError(f"{file}: is empty")
     return _validate(sources, file.parent if file else Path())
 
 

@@ -22,6 +22,8 @@ def build_ringproxy(nodes: list[str], case: Case, cpu: int) -> Proxy:
         proxy.configure(key=case.template, **json.loads(case.settings))
     else:
         proxy.configure(store={"key_prefix": KEY_PREFIX})
+    if case.routes:
+        proxy.configure(**_pools_and_routes(proxy.settings["nodes"], case))
     if case.behind_balancer:
         proxy.configure(trusted_proxies="127.0.0.1")
     if case.tls:
@@ -29,6 +31,17 @@ def build_ringproxy(nodes: list[str], case: Case, cpu: int) -> Proxy:
     if case.access_log:
         proxy.configure(access_log=str(proxy.directory / "access.log"))
     return proxy
+
+
+def _pools_and_routes(nodes: object, case: Case) -> dict[str, object]:
+    """Every route gets requests, and some need an exact or a wildcard host as well as a path."""
+    names = ["default", *(f"pool{n}" for n in range(1, case.pools))]
+    hosts = ([], case.all_fields["Host"], "*.example.test")
+    routes = [
+        {"host": hosts[n % 3], "path": f"/objects/{n}/", "pool": names[n % case.pools]}
+        for n in range(case.routes)
+    ]
+    return {"pools": {name: {"nodes": nodes} for name in names[1:]}, "routes": routes}
 
 
 def build_previous(nodes: list[str], case: Case, cpu: int) -> Proxy:

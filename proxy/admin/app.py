@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import os
+import socket
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -18,9 +20,11 @@ from proxy.admin.guard import check_caller
 from proxy.admin.problems import as_problems, invalid_input
 from proxy.admin.routes import routes
 from proxy.admin.routing import Call, Route
+from proxy.supervisor.control import Control
 from proxy.supervisor.errors import Invalid
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.supervisor import Supervisor
+from proxy.supervisor.workers.sockets import Listening
 
 MAX_BODY = 8 << 20
 # Read, a body of tiny values takes hundreds of times its size. A saved GET /nodes has 10 a node.
@@ -30,7 +34,9 @@ _LARGE_BODY = web.AppKey("large_body", asyncio.Lock)
 
 
 @contextlib.asynccontextmanager
-async def admin_server(supervisor: Supervisor) -> AsyncIterator[None]:
+async def admin_server(control: Control) -> AsyncIterator[None]:
+    supervisor = control.supervisor
+    page.contents()
     connections = Connections(supervisor.setup.file_limit)
     middlewares = [as_problems, connections.middleware()]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY)
@@ -38,27 +44,46 @@ async def admin_server(supervisor: Supervisor) -> AsyncIterator[None]:
     for route in routes:
         # aiohttp's own pattern for a name would not match braces.
         path = route.path.replace("{name}", "{name:[^/]+}")
-        app.add_routes([web.route(route.method, path, partial(_serve, supervisor, route))])
+        app.add_routes([web.route(route.method, path, partial(_serve, control, route))])
     app.router.add_get("/static/{file}", page.serve_file)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
     assert runner.server is not None
-    serving = connections.serve(
-        supervisor.setup.admin_sockets[0], runner.server, lambda: supervisor.setup.admin_tls
-    )
     try:
         async with asyncio.TaskGroup() as group:
-            task = group.create_task(serving)
+            task = group.create_task(_keep_listening(supervisor, connections, runner.server))
             yield
             task.cancel()
     finally:
         await runner.cleanup()
 
 
-async def _serve(supervisor: Supervisor, route: Route, request: web.Request) -> web.Response:
-    call = Call(supervisor, request)
+async def _keep_listening(
+    supervisor: Supervisor, connections: Connections, server: web.Server
+) -> None:
+    """A reload may move the listener, and close its socket."""
+
+    async def serve(sockets: list[Listening]) -> None:
+        async with asyncio.TaskGroup() as group:
+            copies = [socket.socket(fileno=os.dup(sock.fileno())) for sock in sockets]
+            tasks = [
+                group.create_task(
+                    connections.serve(copy, server, lambda: supervisor.setup.admin_tls)
+                )
+                for copy in copies
+            ]
+            await supervisor.reloaded.until(lambda: supervisor.setup.admin_sockets != sockets)
+            for task in tasks:
+                task.cancel()
+
+    while True:
+        await serve(supervisor.setup.admin_sockets)
+
+
+async def _serve(control: Control, route: Route, request: web.Request) -> web.Response:
+    call = Call(control, request)
     if not route.public:
-        check_caller(request, supervisor.setup.admin_token)
+        check_caller(request, control.supervisor.setup.admin_token)
         try:
             # An unknown option is an error, or a mistyped dry_run would make the change.
             call.options = route.options.model_validate(_unique(list(request.query.items())))

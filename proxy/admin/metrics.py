@@ -15,15 +15,16 @@ from prometheus_client.core import (
 )
 
 from proxy.ipc.counters import DURATION_BOUNDS, NodeCounters
+from proxy.supervisor.control import Control
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.release import RELEASE
 from proxy.supervisor.state.membership import Member
-from proxy.supervisor.supervisor import Supervisor
 
 _BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
 
 
-async def render_metrics(supervisor: Supervisor) -> web.Response:
+async def render_metrics(control: Control) -> web.Response:
+    supervisor = control.supervisor
     await supervisor.workers.collect()
     families: dict[str, Metric] = {}
     for name, pool in list(supervisor.pools.by_name.items()):
@@ -34,7 +35,7 @@ async def render_metrics(supervisor: Supervisor) -> web.Response:
                 sample.labels["pool"] = name
             if (first := families.setdefault(family.name, family)) is not family:
                 first.samples += family.samples
-    collector = _Collector([*families.values(), *_instance(supervisor)])
+    collector = _Collector([*families.values(), *_instance(control)])
     body = await asyncio.to_thread(generate_latest, collector)
     return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
 
@@ -181,8 +182,12 @@ def _ring(pool: Pool) -> Iterator[Metric]:
         yield _family(name, text, [], {(): value})
 
 
-def _instance(supervisor: Supervisor) -> Iterator[Metric]:
+def _instance(control: Control) -> Iterator[Metric]:
+    supervisor = control.supervisor
     dropped = supervisor.lines_dropped + getattr(supervisor.access_log, "dropped", 0)
     yield _family("build_info", "The release that runs.", ["version"], {RELEASE: 1})
     text = "Access log lines that could not be written."
     yield _family("access_log_dropped_total", text, [], {(): dropped})
+    yield _family(
+        "reload_success", "0 if the last reload has failed.", [], {(): control.has_reloaded}
+    )

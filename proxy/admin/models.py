@@ -255,6 +255,16 @@ class Pools(BaseModel):
     pools: list[PoolStatus]
 
 
+class Reloaded(BaseModel):
+    changed: list[str] = Field(description="The settings that now have other values.")
+    warnings: list[str]
+
+
+class Upgrade(BaseModel):
+    release: str = Field(description="The one that runs or, in answer to a POST, is about to.")
+    is_upgrading: bool
+
+
 class Status(BaseModel):
     status: Literal["ok"] = "ok"
 

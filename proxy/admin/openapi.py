@@ -27,7 +27,7 @@ _ERRORS = {
     413: "The body is too large.",
     422: "The input is invalid. `errors` names each field at fault.",
     503: "Not now; `detail` says why. Nothing has changed.",
-    504: "etcd did not confirm the change, which may or may not have been made.",
+    504: "etcd did not confirm the change, which may have been made; or a reload was done in part.",
 }
 
 _NAME = {

@@ -41,16 +41,16 @@ async def serve_file(request: web.Request) -> web.Response:
 
 
 def file_response(name: str) -> web.Response:
-    if name not in _contents():
+    if name not in contents():
         raise web.HTTPNotFound
     media_type = _MEDIA_TYPES[name.rpartition(".")[2]]
     return web.Response(
-        body=_contents()[name], content_type=media_type, charset="utf-8", headers=_FIELDS
+        body=contents()[name], content_type=media_type, charset="utf-8", headers=_FIELDS
     )
 
 
 @functools.cache
-def _contents() -> dict[str, bytes]:
+def contents() -> dict[str, bytes]:
     """Read together, so that no request names a path and an upgrade cannot mix two releases."""
     return {
         file.name: file.read_bytes()

@@ -13,6 +13,7 @@ from proxy.admin.openapi import describe_api
 from proxy.admin.routing import Call, Routes
 from proxy.admin.views import pool_status
 from proxy.supervisor.errors import Unavailable
+from proxy.supervisor.release import RELEASE
 
 routes = Routes(pool_calls.routes)
 
@@ -31,10 +32,28 @@ async def get_config(call: Call) -> web.Response:
     return web.json_response(text=shown + "\n", headers={"Cache-Control": "no-store"})
 
 
+@routes.add("POST", "/reload", options=NoOptions, errors=(503, 504))
+async def reload(call: Call) -> models.Reloaded:
+    """Apply the config file. 422 names what is wrong or needs a restart, and nothing changes."""
+    return models.Reloaded(**vars(await call.control.reload()))
+
+
+@routes.add("POST", "/upgrade", status=202, options=NoOptions, errors=(409, 503))
+async def upgrade(call: Call) -> models.Upgrade:
+    """Run the installed release in this process. 422 says why it cannot, and nothing changes."""
+    return models.Upgrade(release=await call.control.upgrade(), is_upgrading=True)
+
+
+@routes.add("GET", "/upgrade", options=NoOptions)
+async def get_upgrade(call: Call) -> models.Upgrade:
+    """Say which release runs, and whether it is handing over."""
+    return models.Upgrade(release=RELEASE, is_upgrading=call.control.must_hand_over.is_set())
+
+
 @routes.add("GET", "/metrics", public=True, options=NoOptions, media_type="text/plain")
 async def get_metrics(call: Call) -> web.Response:
     """Give the metrics, in Prometheus's text format."""
-    return await render_metrics(call.supervisor)
+    return await render_metrics(call.control)
 
 
 @routes.add("GET", "/healthz", public=True, options=NoOptions)

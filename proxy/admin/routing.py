@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from config.pool import DEFAULT_POOL
 from proxy.admin.models import PoolOptions
+from proxy.supervisor.control import Control
 from proxy.supervisor.errors import Invalid, NotFound
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.supervisor import Supervisor
@@ -19,10 +20,14 @@ from proxy.supervisor.supervisor import Supervisor
 class Call:
     """One request, with its `options` and `body` validated as its route declares."""
 
-    supervisor: Supervisor
+    control: Control
     request: web.Request
     options: Any = None
     body: Any = None
+
+    @property
+    def supervisor(self) -> Supervisor:
+        return self.control.supervisor
 
     @cached_property
     def pool(self) -> Pool:

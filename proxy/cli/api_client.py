@@ -67,6 +67,12 @@ class ApiClient:
         return answer
 
     async def _send(self, method: str, url: URL, body: Any) -> tuple[int, bytes]:
+        if method == "GET":  # An upgrade closes the connections that it finds open.
+            with contextlib.suppress(aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                return await self._send_once(method, url, body)
+        return await self._send_once(method, url, body)
+
+    async def _send_once(self, method: str, url: URL, body: Any) -> tuple[int, bytes]:
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         connector = aiohttp.TCPConnector(ssl=self._tls, resolver=aiohttp.ThreadedResolver())
         timeout = aiohttp.ClientTimeout(total=60, sock_connect=5)

@@ -1,5 +1,6 @@
 """The commands that call a running proxy's admin API."""
 
+import time
 from enum import StrEnum
 from typing import Annotated
 
@@ -143,3 +144,19 @@ def pools(api: Api) -> None:
 def config(api: Api) -> None:
     """Show the settings in force, without secrets."""
     api.show(api.call("GET", "/config"), tables.show_settings)
+
+
+@client_command
+def reload(api: Api) -> None:
+    """Apply the config file, as SIGHUP does."""
+    api.show(api.call("POST", "/reload"), tables.show_reload)
+
+
+@client_command
+def upgrade(api: Api) -> None:
+    """Run the installed release in the proxy's place, as SIGUSR2 does."""
+    answer = api.call("POST", "/upgrade")
+    while answer["is_upgrading"]:
+        time.sleep(0.2)
+        answer = api.call("GET", "/upgrade")
+    api.show(answer, lambda answer: typer.echo(f"ringproxy {answer['release']} has taken over."))

@@ -16,6 +16,7 @@ def main() -> None:
     if sys.argv[1:2] == ["serve"]:
         # No reload is lost: the settings are read only after the real handler is in place.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         gc.disable()  # until the imports are over, which leave nothing to collect
     try:
         from proxy.cli.main import app

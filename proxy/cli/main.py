@@ -4,7 +4,10 @@ Each imports what it needs when it runs, so that `--help` and the client command
 """
 
 import gc
+import os
+import sys
 from collections.abc import Coroutine
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,10 +43,11 @@ def serve(
     state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The SQLite file that keeps the state.")
     ] = None,
+    is_check: Annotated[bool, typer.Option("--check-handover", hidden=True)] = False,
 ) -> None:
     """Run the proxy."""
     from config.loading import load_settings
-    from proxy.cli.service import run_proxy
+    from proxy.cli.service import check_handover, run_proxy
 
     given = {
         "nodes": node,
@@ -53,7 +57,10 @@ def serve(
         "state": state and {"path": state.absolute()},
     }
     flags = {name: value for name, value in given.items() if value}
-    _run(run_proxy(lambda: load_settings(config, flags)))
+    read_settings = partial(load_settings, config, flags)
+    # Links are not followed, so that one which is moved to a new release counts as its install.
+    command = [os.path.abspath(sys.argv[0]), *sys.argv[1:]]
+    _run(check_handover(read_settings) if is_check else run_proxy(read_settings, command))
 
 
 @app.command()

@@ -4,57 +4,105 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from config.loading import environment_warnings
 from config.settings import Settings
 from proxy.admin.app import admin_server
-from proxy.supervisor.errors import StartError
+from proxy.supervisor import systemd, upgrade
+from proxy.supervisor.control import Control
+from proxy.supervisor.errors import Refusal, StartError
+from proxy.supervisor.handover import Handover
 from proxy.supervisor.logs import about_pool
+from proxy.supervisor.release import RELEASE
 from proxy.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
 
 async def run_proxy(
-    read_settings: Callable[[], Settings], on_ready: Callable[[], None] = lambda: None
+    read_settings: Callable[[bool], Settings],
+    command: list[str] | None = None,
+    on_ready: Callable[[], None] = lambda: None,
 ) -> None:
-    """Serve until SIGINT or SIGTERM. A second one cuts the shutdown short."""
-    signals: asyncio.Queue[int] = asyncio.Queue()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    """Serve until SIGINT or SIGTERM. A second one cuts the shutdown short.
 
-    settings = read_settings()
-    for warning in (*environment_warnings(), *settings.warnings()):
+    `read_settings` is told whether the proxy is serving already.
+    An upgrade runs `command` in this process, and so does not return.
+    """
+    signals = _Signals()
+    handover, settings = Handover.take(), read_settings(False)
+    for warning in [*environment_warnings(), *settings.warnings()]:
         log.warning("%s", warning)
-    supervisor = Supervisor(settings)
+    supervisor = Supervisor(settings, handover, on_new_code=signals.upgrade.set)
+    control = Control(supervisor, lambda: read_settings(True), command)
     async with contextlib.AsyncExitStack() as stack:
         try:
             await stack.enter_async_context(supervisor.running())
         except StartError:
-            if signals.empty():
+            if not signals.stop.is_set():
                 raise
-            return  # Ctrl-C also reaches a worker that is just being started.
-        await stack.enter_async_context(admin_server(supervisor))
-        _greet(supervisor)
-        on_ready()
-
-        async def until_told_to_stop() -> None:
-            while await signals.get() == signal.SIGHUP:
-                await supervisor.reload(read_settings)
-
-        await until_told_to_stop()
-        endings = [
-            asyncio.create_task(job) for job in (supervisor.wind_down(), until_told_to_stop())
-        ]
-        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-        for ending in endings:
-            ending.cancel()
+            return  # Ctrl-C also reaches a spawner that is just being started.
+        async with admin_server(control):
+            _greet(supervisor, handover)
+            systemd.notify("READY")
+            on_ready()
+            supervisor.tasks.start(_obey(signals.reload, control.reload))
+            supervisor.tasks.start(_obey(signals.upgrade, control.upgrade))
+            await _first(signals.stop.wait(), control.must_hand_over.wait())
+            if signals.stop.is_set():
+                signals.stop.clear()
+                return await _first(_wind_down(control), signals.stop.wait())
+            systemd.notify("RELOADING")
+        assert command is not None
+        await upgrade.hand_over(supervisor, command, signals.stop.is_set)
 
 
-def _greet(supervisor: Supervisor) -> None:
+async def check_handover(read_settings: Callable[[bool], Settings]) -> None:
+    """What the running proxy asks of the installed release, before an upgrade."""
+    if (handover := Handover.take()) is None:
+        raise StartError(f"{upgrade.CHECK_OPTION} is for the proxy's own use")
+    await upgrade.check_handover(handover, read_settings(True))
+    print(RELEASE)
+
+
+class _Signals:
+    def __init__(self) -> None:
+        self.stop, self.reload, self.upgrade = (asyncio.Event() for _ in range(3))
+        events = (self.stop, self.stop, self.reload, self.upgrade)
+        for number, event in zip(upgrade.SIGNALS, events, strict=True):
+            asyncio.get_running_loop().add_signal_handler(number, event.set)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, upgrade.SIGNALS)
+
+
+async def _obey(asked: asyncio.Event, action: Callable[[], Awaitable[object]]) -> None:
+    while await asked.wait():
+        asked.clear()
+        with contextlib.suppress(Refusal):  # It has been logged.
+            await action()
+
+
+async def _wind_down(control: Control) -> None:
+    async with control.lock:  # A reload that is under way ends first.
+        control.supervisor.is_stopping = True
+    await control.supervisor.wind_down()
+
+
+async def _first(*jobs: Awaitable[object]) -> None:
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _greet(supervisor: Supervisor, handover: Handover | None) -> None:
     settings, pools = supervisor.settings, supervisor.pools.by_name
     members = {name: pool.cluster.layout.membership.nodes for name, pool in pools.items()}
+    if handover:
+        log.info("upgrade: done; %s has taken over from %s", RELEASE, handover.release)
     if supervisor.setup.admin_token and not settings.admin.token:
         path = settings.state.token_path
         log.info("the admin API listens beyond loopback, so calls need the token in %s", path)

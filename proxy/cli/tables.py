@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from proxy.cli.exits import warn
+
 
 def show_nodes(answer: Any) -> None:
     if not answer["nodes"]:
@@ -131,6 +133,12 @@ def show_settings(answer: Any) -> None:
     from ruamel.yaml import YAML
 
     YAML().dump(answer, sys.stdout)
+
+
+def show_reload(answer: Any) -> None:
+    for warning in answer["warnings"]:
+        warn(warning)
+    typer.echo(f"Reloaded. Changed: {', '.join(answer['changed']) or 'no setting'}.")
 
 
 def _time(text: str) -> str:

@@ -73,8 +73,33 @@ class Channel:
             fds += some
         return fds
 
+    @classmethod
+    async def offer(cls, files: socket.socket) -> "Channel":
+        """Send a new socket for messages to a worker that waits in `reopen`. Raise OSError."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(files, [b"."], [theirs.fileno()])
+        return await cls.open(ours, files)
+
+    async def reopen(self) -> "Channel | None":
+        """Wait for a new supervisor's `offer`. None if its process has ended instead."""
+        await self.close_messages()
+        loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self.files.fileno(), is_readable.set)
+        try:
+            await is_readable.wait()
+            (fd,) = self.receive_files(1)
+        except OSError:
+            return None
+        finally:
+            loop.remove_reader(self.files.fileno())
+        return await self.open(socket.socket(fileno=fd), self.files)
+
     async def close(self) -> None:
         """Send what is queued, if the other end is still there, and close."""
         self.files.close()
+        await self.close_messages()
+
+    async def close_messages(self) -> None:
         self._writer.close()
         await asyncio.gather(self._writer.wait_closed(), return_exceptions=True)

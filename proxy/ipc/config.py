@@ -1,8 +1,9 @@
 """The settings that a worker needs, as plain values: it does not load pydantic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from proxy.ipc.reach import FormerReach
 from proxy.net.dialing import Login
 from proxy.net.tls import Certificate
 from proxy.protocols.http1.addresses import Networks
@@ -81,3 +82,4 @@ class WorkerConfig:
     pools: dict[str, PoolConfig]
     access_log: bool
     max_held_bytes: int
+    former_routes: dict[str, tuple[FormerReach, ...]] = field(default_factory=dict)  # by pool

@@ -1,4 +1,8 @@
-"""What the supervisor and a worker say to each other.
+"""What the supervisor and a worker say to each other, even if the worker is of an older release.
+
+After an upgrade, the old workers finish their requests under the new supervisor. So these, and the
+types in them, keep their names and fields for as long as the Handover's format does. A worker that
+has been detached leaves the traffic out of its reports.
 
 A worker answers each command with one Reply, in order. It sends the other messages unasked.
 """
@@ -41,6 +45,23 @@ class Shutdown:
     """Command: stop accepting, and exit when the requests in flight have finished."""
 
     is_patient: bool = False  # An idle connection is left until its next request or its timeout.
+
+
+@dataclass(frozen=True)
+class Detach:
+    """Command: report, say no more, and go on serving until a new supervisor sends a channel."""
+
+
+@dataclass(frozen=True)
+class Permit:
+    """Command, in place of a Snapshot: go on with the last one, as far as this allows."""
+
+    pool: str
+    ring: str  # the fingerprint of the one in force
+    nodes: dict[str, NodeView]
+    epoch: int  # these three as in a Snapshot
+    is_behind: bool
+    lease: float
 
 
 @dataclass(frozen=True)

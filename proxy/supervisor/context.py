@@ -23,4 +23,5 @@ class PoolContext:
         if etcd and own:  # An instance with another prefix would hardly have a tilde there.
             self.etcd = etcd.model_copy(update={"prefix": f"{etcd.prefix.rstrip('/')}/~{own}"})
         self.takes_purges = self.settings.uses("purge.") and instance.allows_purges
+        self.listen = next(iter(instance.all_listeners.values())).listen
         self.dialer = Dialer(self.settings.upstream.ca_file)

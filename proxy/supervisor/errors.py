@@ -2,7 +2,7 @@
 
 
 class StartError(Exception):
-    """The proxy cannot start."""
+    """The proxy cannot start, or cannot take up new settings."""
 
 
 class Refusal(Exception):

@@ -10,7 +10,7 @@ from proxy.ipc.config import WorkerConfig
 from proxy.net.tls import server_context
 from proxy.supervisor import host
 from proxy.supervisor.errors import StartError
-from proxy.supervisor.tls import read_certificate
+from proxy.supervisor.tls import client_context, read_certificate
 from proxy.supervisor.worker_config import worker_config
 from proxy.supervisor.workers.sockets import Listening, Sockets
 
@@ -36,6 +36,8 @@ def set_up(settings: Settings, held: Sockets, via: str) -> Setup:
     config = worker_config(settings, file_limit, via.encode())
     tls = settings.admin.tls
     admin_tls = server_context((read_certificate("admin.tls", tls),)) if tls else None
+    if etcd := settings.state.etcd:
+        client_context("state.etcd", etcd.ca_file, etcd.tls)
     token = admin_token(settings)
     wanted = {
         setting: (address, 1 if setting == "admin.listen" else count)

@@ -1,21 +1,26 @@
-"""Starting and stopping the proxy's parts, in order."""
+"""Starting and stopping the proxy's parts, in order. See also reload.py and upgrade.py."""
 
 import asyncio
 import contextlib
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import replace
 
-from config.loading import ConfigError
 from config.settings import Settings
 from proxy.ipc.messages import AccessLines, Report
+from proxy.ipc.reach import FormerReach
+from proxy.supervisor import systemd
 from proxy.supervisor.access_log import AccessLog
-from proxy.supervisor.errors import Conflict, Refusal, StartError
+from proxy.supervisor.errors import Refusal, StartError
+from proxy.supervisor.handover import Handover
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.pools.pool import Pool
-from proxy.supervisor.pools.pools import Pools
+from proxy.supervisor.pools.pools import Pools, former_routes
 from proxy.supervisor.setup import set_up
 from proxy.supervisor.tasks import Tasks, together
+from proxy.supervisor.waiting import Signal
+from proxy.supervisor.worker_config import digest_of
 from proxy.supervisor.workers.handle import WorkerHandle
 from proxy.supervisor.workers.sockets import Sockets
 from proxy.supervisor.workers.spawner import Spawner
@@ -28,19 +33,27 @@ COLLECT_INTERVAL = 0.5
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, handover: Handover | None, on_new_code: Callable[[], None]
+    ) -> None:
         """Claim the ports and files. Raise StartError if one cannot be had."""
         # A name of its own lets an instance tell a loop from a chain of proxies.
-        self.via = f"ringproxy-{secrets.token_hex(4)}"
-        self.setup = set_up(settings, Sockets(), self.via)
+        self.via = handover.via if handover else f"ringproxy-{secrets.token_hex(4)}"
+        held = handover.held_sockets() if handover else Sockets(systemd.given_sockets())
+        self.setup = set_up(settings, held, self.via)
+        if not handover:
+            _refuse_unused(self.setup.sockets, settings)
         self.setup.sockets.listen()
+        held.close(sparing=self.setup.sockets)
+        self.reloaded = Signal()  # notified when `setup` has been replaced
+        self._handover = handover
         self.access_log = AccessLog(settings.access_log) if settings.access_log else None
         self.lines_dropped = 0  # by the workers, and by earlier access logs
         self.is_stopping = False
         self._failures: asyncio.Queue[BaseException] = asyncio.Queue()
         self.tasks = Tasks(self._failures.put_nowait)
-        self.spawner = Spawner()
-        self.workers = Workers(self._receive, self.tasks.sibling())
+        self.spawner = Spawner(handover.spawners if handover else [])
+        self.workers = Workers(self._receive, self.tasks.sibling(), on_new_code)
         self.pools = Pools(self.workers, self.tasks)
 
     @property
@@ -66,51 +79,45 @@ class Supervisor:
                 self.access_log.close()
 
     async def _start(self) -> None:
-        settings = self.settings
-        self.pools.by_name = pools = await self.pools.open(settings.all_pools, settings)
-        await together(map(_seed, pools.values()))
-        if not await self.configure_workers():
+        handover, settings = self._handover, self.settings
+        handed = handover.pools if handover else {}
+        if handover:
+            self.workers.has_all.clear()
+        self.pools.by_name = pools = await self.pools.open(settings.all_pools, settings, handed)
+        if handover:
+            await self.workers.adopt(handover.workers)
+        await together(_seed(pool) for name, pool in pools.items() if name not in handed)
+        if not await self.configure_workers(await former_routes(pools.values())):
             raise StartError("a worker failed to start; its error is above")
         for pool in pools.values():
             pool.run()
         self.tasks.start(self._collect())
+        if handover:
+            await self.workers.relieve_old(handover.settings_digest == digest_of(settings))
+            self.tasks.start(self._follow_settings_soon())
 
-    async def configure_workers(self) -> bool:
+    async def _follow_settings_soon(self) -> None:
+        """Old workers cannot take a new ring, so their busy clients get a moment to move."""
+        if lives := [worker.life for worker in self.workers.relieved]:
+            await asyncio.wait(lives, timeout=1)
+        for name, pool in list(self.pools.by_name.items()):
+            try:
+                if self.pools.by_name.get(name) is pool:
+                    await pool.follow_settings()
+            except Refusal as refusal:
+                with about_pool(name):
+                    log.error("the edits of `nodes` have not been applied: %s", refusal)
+
+    async def configure_workers(self, former: dict[str, tuple[FormerReach, ...]]) -> bool:
         """Give them the present setup. Return whether those that are new have started."""
         setup = self.setup
-        config = setup.worker_config
+        config = replace(setup.worker_config, former_routes=former)
         return await self.workers.configure(config, setup.sockets, setup.worker_count, self.spawner)
 
-    async def reload(self, read_settings: Callable[[], Settings]) -> None:
-        """Reopen the log, and read the certificates and the configured nodes again."""
-        if self.access_log:
-            self.access_log.reopen()
-        try:
-            self.setup = set_up(self.settings, self.setup.sockets, self.via)
-        except StartError as error:
-            log.error("keeping the old certificates: %s", error)
-        else:
-            await self.configure_workers()
-        try:
-            settings = await asyncio.to_thread(read_settings)
-            if settings.backend != self.settings.backend:
-                raise Conflict("the file's nodes are for another backend, which needs a restart")
-            nodes = None if self.settings.discovery else settings.configured_nodes
-            applied = await self.pools.all[0].changes.configure(nodes)
-        except (ConfigError, Refusal) as error:
-            log.error("reload: nothing has changed: %s", str(error).replace("\n", "; "))
-            return
-        changed = settings.differences(self.settings)
-        if "nodes" in changed and not applied:
-            log.warning("reload: nodes is ignored, since it only seeds an empty etcd prefix")
-        if others := [name for name in changed if name != "nodes"]:
-            log.warning("reload: a restart is needed for %s", ", ".join(others))
-        log.info("reload: done")
-
     async def wind_down(self) -> None:
-        """Turn unready, let load balancers notice, and then let the requests in flight finish."""
-        self.is_stopping = True
+        """Set `is_stopping` first. Load balancers get time to notice, and requests to finish."""
         log.info("shutting down")
+        systemd.notify("STOPPING")
         await asyncio.sleep(self.settings.shutdown.delay)
         await self.workers.stop_replacing()
         self.setup.sockets.close(sparing=self.setup.admin_sockets)
@@ -144,6 +151,14 @@ class Supervisor:
             self.pools.receive(worker, message)
         elif self.access_log:
             self.access_log.write(message.text)
+
+
+def _refuse_unused(sockets: Sockets, settings: Settings) -> None:
+    """Its clients would wait for ever."""
+    for address in sockets.by_address.keys() - map(str, settings.addresses.values()):
+        raise StartError(
+            f"the service manager has given a socket on {address}, but no setting has it"
+        )
 
 
 async def _seed(pool: Pool) -> None:

@@ -46,5 +46,10 @@ class Outbox:
         self._awaited[message.ticket] = message, then
         self._send(message)
 
+    def send_again(self) -> None:
+        """A new supervisor knows nothing of those that have had no receipt."""
+        for message, _ in self._awaited.values():
+            self._send(message)
+
     def on_receipt(self, receipt: Receipt) -> None:
         self._awaited.pop(receipt.ticket)[1](receipt)

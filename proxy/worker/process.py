@@ -10,7 +10,16 @@ from time import perf_counter
 from typing import Final
 
 from proxy.ipc.channel import Channel, map_table
-from proxy.ipc.messages import AccessLines, Collect, Receipt, Reply, Report, Shutdown
+from proxy.ipc.messages import (
+    AccessLines,
+    Collect,
+    Detach,
+    Permit,
+    Receipt,
+    Reply,
+    Report,
+    Shutdown,
+)
 from proxy.ipc.snapshots import Configure, Snapshot
 from proxy.net.splice import Splicer
 from proxy.worker.context import Context
@@ -22,6 +31,10 @@ from ring import Ring
 
 SWEEP_INTERVAL: Final = 0.2
 MAX_LOG_BACKLOG: Final = 16 << 20
+MAX_HELD_LINES: Final = 100_000
+OUTDATED_IDLE_SECONDS: Final = 0.2
+# How long a worker that has been relieved goes on with its downloads and WebSockets.
+LONGEST_STOP: Final = 3600.0
 
 
 class WorkerProcess:
@@ -30,7 +43,10 @@ class WorkerProcess:
         self._context = Context(Outbox(self._send), Splicer() if sys.platform == "linux" else None)
         self._worker = Worker(self._context)
         self._acceptors: dict[int, Acceptor] = {}  # by the serial numbers of their sockets
-        self._is_stopping = False
+        self._stop_by = math.inf
+        self._is_detached = False  # between two supervisors
+        self._is_old = False  # The supervisor may be of a later release.
+        self._is_outdated = False  # It cannot follow a pool's ring.
         self._lines_dropped = 0
         # Held so that a table can still be received when clients have taken every descriptor.
         self._spare_files = _open_spare_files()
@@ -48,21 +64,35 @@ class WorkerProcess:
         await self._channel.close()
 
     def _has_finished(self) -> bool:
-        return self._is_stopping and self._worker.is_idle
+        is_stopping = self._stop_by < math.inf and not self._is_detached
+        return is_stopping and (self._worker.is_idle or perf_counter() > self._stop_by)
 
     def _send(self, message: object) -> None:
-        self._channel.send(message)
+        if not self._is_detached:
+            self._channel.send(message)
 
     async def _obey(self) -> None:
         while True:
             message = await self._channel.receive()
             if isinstance(message, Receipt):
                 self._context.outbox.on_receipt(message)
+            elif isinstance(message, Detach):
+                self._send_access_log()
+                self._send(Reply(self._report()))
+                self._is_detached = True
             elif message is not None:
                 self._send(Reply(self._carry_out(message)))
-            else:
+            elif not (self._is_detached and await self._attach()):
                 return
             self._spare_files = self._spare_files or _open_spare_files()
+
+    async def _attach(self) -> bool:
+        self._free_spare_files()
+        channel = await self._channel.reopen()
+        if channel is not None:
+            self._channel, self._is_detached, self._is_old = channel, False, True
+            self._context.outbox.send_again()
+        return channel is not None
 
     def _carry_out(self, command: object) -> Report | None:
         if isinstance(command, Collect):
@@ -72,8 +102,14 @@ class WorkerProcess:
             self._apply(command)
         elif isinstance(command, Configure):
             self._configure(command)
+        elif isinstance(command, Permit):
+            pool = self._worker.pools.get(command.pool)
+            if pool is not None and not pool.restrict(command):
+                self._is_outdated = True
         elif isinstance(command, Shutdown):
             self._stop(command.is_patient)
+        if self._is_outdated and not self._acceptors:
+            self._worker.stop(OUTDATED_IDLE_SECONDS)  # A new worker would serve them better.
         return None
 
     def _configure(self, command: Configure) -> None:
@@ -109,7 +145,7 @@ class WorkerProcess:
             os.close(self._spare_files.pop())
 
     def _stop(self, is_patient: bool) -> None:
-        self._is_stopping = True
+        self._stop_by = min(self._stop_by, perf_counter() + LONGEST_STOP)
         while self._acceptors:
             self._acceptors.popitem()[1].close()
         self._worker.stop(math.inf if is_patient else LAST_IDLE_SECONDS)
@@ -120,13 +156,13 @@ class WorkerProcess:
     def _report(self) -> Report:
         report = self._worker.report()
         dropped, self._lines_dropped = self._lines_dropped, 0
-        return Report(report.statuses, report.traffic, dropped)
+        return Report(report.statuses, {} if self._is_old else report.traffic, dropped)
 
     def _send_access_log(self) -> None:
         lines = self._context.access_log
-        if not lines:
+        if not lines or (self._is_detached and len(lines) < MAX_HELD_LINES):
             return
-        if self._channel.backlog >= MAX_LOG_BACKLOG:
+        if self._is_detached or self._channel.backlog >= MAX_LOG_BACKLOG:
             self._lines_dropped += len(lines)
         else:
             self._send(AccessLines("".join(lines).encode()))

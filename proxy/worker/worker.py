@@ -34,6 +34,7 @@ class Worker:
             self._leaving.append(pool)
         for name, own in config.pools.items():
             self.pools[name].configure(own)
+            self.pools[name].former_routes = config.former_routes.get(name, ())
         self._configure_listeners(config)
         context.access_log = (context.access_log or []) if config.access_log else None
         context.budget.room += config.max_held_bytes - self._max_held_bytes

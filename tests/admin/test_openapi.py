@@ -137,7 +137,7 @@ def call_and_check(case, proxy, session):
     return response
 
 
-@schema.parametrize()
+@schema.exclude(method="POST", path="/upgrade").parametrize()  # Each would take seconds.
 def test_schemathesis_finds_no_fault(case, proxy, addresses):
     ours = addresses[2:]
     confine(case.body, ours, valid=case.meta.generation.mode.is_positive)

@@ -49,12 +49,12 @@ def test_sighup_applies_edits_names_what_needs_a_restart_and_ignores_a_bad_file(
     proxy = run(Proxy({"a": addresses[0]}))
     proxy.add("api", addresses[1])
     log = proxy.reload(nodes={"a": addresses[0], "b": addresses[2]}, health={"rise": 5})
-    assert "a restart is needed for health.rise" in log
+    assert "changed: nodes, health.rise" in log
     before = proxy.call("GET", "/nodes")
     assert list(proxy.nodes()) == ["a", "api", "b"]
 
     assert "already has the address" in proxy.reload(nodes={"clash": addresses[1]})
-    for content, logged in [("nodes: [oops]", "nodes[0].address"), ("", "a restart is needed")]:
+    for content, logged in [("nodes: [oops]", "nodes[0].address"), ("", "is empty")]:
         proxy.config_file.write_text(content)
         assert logged in proxy.reload()
     assert proxy.call("GET", "/nodes") == before
@@ -62,7 +62,7 @@ def test_sighup_applies_edits_names_what_needs_a_restart_and_ignores_a_bad_file(
 
 def test_settings_that_the_nodes_do_not_suit_change_nothing_and_name_the_way_out(run, addresses):
     proxy = run(Proxy([{"name": "a", "address": addresses[0], "weight": 1.5}]))
-    assert "another backend" in proxy.reload(backend="redis", nodes=[])
+    assert "backend: cannot change" in proxy.reload(backend="redis", nodes=[])
     assert list(proxy.nodes()) == ["a"]
     proxy.kill()
     proxy.configure(backend="http", nodes=None, ring={"placement": "nginx"})

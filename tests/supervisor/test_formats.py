@@ -1,10 +1,14 @@
 """What earlier releases stored opens whole. Add samples for a new format; never edit the old."""
 
 import contextlib
+import dataclasses
 import json
+import pickle
 import sqlite3
 from pathlib import Path
 
+from proxy.ipc.messages import Availability
+from proxy.supervisor.handover import FORMAT, Handover
 from proxy.supervisor.hints.journal import Journal
 from proxy.supervisor.state.database import Database
 from proxy.supervisor.state.document import State
@@ -59,3 +63,20 @@ async def test_the_sqlite_file_of_schema_2_and_a_stamp_of_its_pool(tmp_path):
     assert (stamp.pool, stamp.epoch) == (database.facts["pool"], membership.epoch)
     assert (stamp.store, stamp.ring) == (membership.by_name["a"].store_id, ring_of(membership))
     assert Known.model_validate_json(database.facts[f"store {stamp.store}"]).run == stamp.run
+
+
+def test_the_first_handover_is_read_and_its_workers_messages_have_the_same_fields():
+    folder = Path(__file__).with_name("formats")
+    handover = Handover.model_validate_json((folder / "handover-1.json").read_bytes())
+    assert (handover.format, handover.workers) == (FORMAT, {2: 4})
+
+    def check(value):
+        if dataclasses.is_dataclass(value):
+            assert vars(value).keys() == {field.name for field in dataclasses.fields(value)}
+            value = vars(value)
+        for inner in value.values() if isinstance(value, dict) else ():
+            check(inner)
+
+    messages = pickle.loads((folder / "handover-1.pickle").read_bytes())
+    check(dict(enumerate(messages)))
+    assert messages[3].nodes["a"].availability is Availability.DUE

@@ -53,7 +53,7 @@ def test_both_listeners_speak_tls_and_reload_their_certificates(run, tmp_path):
 
     (tmp_path / "cert.pem").write_text("half written")
     proxy.hang_up()
-    wait_until(lambda: "keeping the old certificates" in proxy.log)
+    wait_until(lambda: "reload: nothing has changed: tls: cannot use" in proxy.log)
     assert all(trusts(url, old_ca) for url in urls)
 
     _, new_ca = issue(tmp_path, "127.0.0.1")

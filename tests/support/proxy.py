@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from urllib.parse import quote
@@ -78,6 +79,16 @@ class Proxy(Server):
         start = len(self.log)
         self.hang_up()
         wait_until(lambda: "reload: done" in self.log[start:] or "nothing has" in self.log[start:])
+        return self.log[start:]
+
+    def upgrade(self, **settings):
+        """As `reload`, with SIGUSR2."""
+        if settings:
+            self.configure(**settings)
+        start = len(self.log)
+        self.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: re.search("listening on|nothing has", self.log[start:]), timeout=60)
+        self.session.close()
         return self.log[start:]
 
     def workers(self):

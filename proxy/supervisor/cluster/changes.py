@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from config.node import NodeSpec, excess_of
+from config.node import NodeSpec
 from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.errors import Busy, Invalid, Refusal, StaleVersion, StartError, Unavailable
@@ -56,6 +56,14 @@ class Changes:
             ) from None
         except Refusal as refusal:
             raise StartError(str(refusal)) from None
+
+    async def reshape(self) -> None:
+        """Build the rings again, if reloaded settings place keys differently."""
+        async with self._lock:
+            if state := await self._home.reshape():
+                blank = Layout.blank(self.cluster.settings.ring.build_placement())
+                layout, _ = await asyncio.to_thread(blank.successor, state.membership)
+                await self._adopt(state, layout, FIRST_PROBE_PATIENCE)
 
     async def configure(self, nodes: Sequence[NodeSpec] | None) -> bool:
         """Apply what was edited in the configured list, which is None if there is no such list.
@@ -149,11 +157,8 @@ class Changes:
     async def _plan(
         self, state: State, new: Membership, ramp_seconds: float | None = None, force: bool = False
     ) -> Membership:
-        old, cluster = state.membership, self.cluster
-        excess = excess_of(len(new.weights), cluster.settings.backend)
-        if excess and len(new.weights) > len(old.weights):
-            raise Invalid(excess, "nodes")
-        return await self._planner(old, new, ramp_seconds, force)
+        new.check_growth(state.membership, self.cluster.settings.backend)
+        return await self._planner(state.membership, new, ramp_seconds, force)
 
     async def _transact(
         self, edit: Callable[[State], Awaitable[State]], source: str, dry_run: bool

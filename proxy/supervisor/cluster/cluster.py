@@ -11,7 +11,7 @@ from proxy.ipc.messages import Availability, NodeView, Status, Suspicion
 from proxy.ipc.snapshots import Snapshot
 from proxy.net.dialing import Endpoint
 from proxy.supervisor.cluster.hot_keys import HotKeys
-from proxy.supervisor.cluster.layout import Layout, SharedRing
+from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.cluster.sender import Sender
 from proxy.supervisor.cluster.totals import Totals
 from proxy.supervisor.context import PoolContext
@@ -19,7 +19,7 @@ from proxy.supervisor.health.health import Health
 from proxy.supervisor.health.probes import Prober
 from proxy.supervisor.hints.accounts import Account, Accounts
 from proxy.supervisor.state.homes import LocalHome
-from proxy.supervisor.state.membership import Member, Membership
+from proxy.supervisor.state.membership import Member
 from proxy.supervisor.state.peers import Progress
 from proxy.supervisor.waiting import Signal
 from proxy.supervisor.workers.workers import Workers
@@ -46,7 +46,7 @@ class Cluster:
         self.sender = sender
         self.totals = Totals()
         self.hot_keys = HotKeys()
-        self.layout = Layout(Membership(), SharedRing({}, self.settings.ring.build_placement()))
+        self.layout = Layout.blank(self.settings.ring.build_placement())
         self.changed = Signal()  # notified at each snapshot
         self._stale = asyncio.Event()
         self.health = Health(context, prober, self._stale.set)

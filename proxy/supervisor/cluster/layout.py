@@ -41,6 +41,10 @@ class Layout:
     before: SharedRing | None = None  # while keys are handed over
     ramp_source: SharedRing | None = None
 
+    @classmethod
+    def blank(cls, placement: Placement) -> "Layout":
+        return cls(Membership(), SharedRing({}, placement))
+
     @property
     def rings(self) -> list[SharedRing]:
         return [shared for shared in (self.after, self.before, self.ramp_source) if shared]

@@ -46,6 +46,11 @@ class Health:
         if verdicts:
             await asyncio.wait(verdicts, timeout=patience)
 
+    def wake_all(self) -> None:
+        """The next probes may be due sooner than they were."""
+        for monitor in self._monitors.values():
+            monitor.wake.set()
+
     def keep_only(self, nodes: Iterable[NodeSpec]) -> None:
         for key in self._monitors.keys() - {(node.name, node.address) for node in nodes}:
             self._monitors.pop(key).task.cancel()
@@ -122,7 +127,7 @@ class Monitor:
         self._successes = 0
         self._probed_at = self._run_began = 0.0  # the last probe and its run's first
         self._silent = False
-        self._wake = asyncio.Event()
+        self.wake = asyncio.Event()
         self.task = health.context.tasks.start(self._run())
 
     @property
@@ -156,7 +161,7 @@ class Monitor:
                 self._silent = True
             else:
                 self._failures += 1
-            self._wake.set()
+            self.wake.set()
 
     def note_traffic(self) -> None:
         """The node has just answered clients, which says more than a connect would."""
@@ -164,7 +169,7 @@ class Monitor:
 
     async def _run(self) -> None:
         while True:
-            self._wake.clear()
+            self.wake.clear()
             if not self._is_evidently_well():
                 with contextlib.suppress(CannotProbe):
                     await self._check()
@@ -172,7 +177,7 @@ class Monitor:
             pause = self._settings.interval * random.uniform(0.9, 1.1)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):
-                    await self._wake.wait()
+                    await self.wake.wait()
 
     def _is_evidently_well(self) -> bool:
         if self.fault or self._failures or self._silent or self._settings.path:

@@ -77,6 +77,11 @@ class Accounts:
         self._peers = peers
         self._on_change = on_change
 
+    def set_limit(self, entries: int) -> None:
+        self.journal.limit = entries
+        if self.shared:
+            self.shared.limit = entries
+
     def follow(self, membership: Membership) -> None:
         """Remember where the servers that have left were, and look up those that have come.
 

@@ -43,7 +43,7 @@ class Journal:
         self.floor = self.head = 0
         self.cursors: dict[str, int | None] = {}
         self._database = database
-        self._limit = limit
+        self.limit = limit
         self._bytes = 0  # of every payload ever written
         self._open: dict[int, None] = {}  # committed but not settled, in order
         self._unwritten: list[tuple[str, bytes, asyncio.Future[Entry]]] = []
@@ -59,10 +59,18 @@ class Journal:
     def settled(self) -> int:
         return next(iter(self._open), self.head + 1) - 1
 
-    async def load(self) -> None:
+    @property
+    def is_written(self) -> bool:
+        return not (self._dirty or self._voided or self._writer)
+
+    async def load(self, is_whole: bool = False) -> list[Entry]:
+        """If it was left whole, no node is behind for the unsettled purges, which are returned."""
+
         def read(db: sqlite3.Connection) -> tuple[tuple[int, ...], list[tuple[str, int]]]:
             marks = db.execute("SELECT floor, settled, head, bytes FROM marks").fetchone()
-            cursors = db.execute("SELECT identity, coalesce(seq, ?) FROM cursors", marks[1:2])
+            cursors = db.execute(
+                "SELECT identity, coalesce(seq, ?) FROM cursors", [marks[2 if is_whole else 1]]
+            )
             return marks, cursors.fetchall()
 
         try:
@@ -73,6 +81,9 @@ class Journal:
         self._written_settled = settled
         self.cursors = dict(cursors)
         self._dirty = set(self.cursors)
+        unsettled = await self.read(EVERY_NODE, settled, self.head, -1) if is_whole else []
+        self._open = dict.fromkeys(entry.seq for entry in unsettled)
+        return unsettled
 
     async def append(self, node: str, payload: bytes) -> Entry:
         """Commit an entry, in one transaction with any that wait. It must be settled later."""
@@ -150,7 +161,7 @@ class Journal:
         settled, voided = self.settled, [(seq,) for seq in self._voided]
         # Entries go when nobody needs them, or when there are too many.
         live = (seq for seq in self.cursors.values() if seq is not None and seq >= self.floor)
-        least = max(self.floor, min([settled, *live, *self._kept]), head - self._limit)
+        least = max(self.floor, min([settled, *live, *self._kept]), head - self.limit)
 
         def write(db: sqlite3.Connection, drops: bool = True) -> int:
             db.executemany("INSERT INTO journal VALUES (?, ?, ?, ?)", rows)

@@ -55,7 +55,7 @@ class SharedHints:
         self._mirror = mirror
         self._etcd = mirror.etcd
         self._peers = peers
-        self._limit = limit
+        self.limit = limit
         self._on_change = on_change
         self._size = 0
         self._newest = 0  # the revision of the last hint
@@ -211,7 +211,7 @@ class SharedHints:
 
     async def _make_room(self) -> None:
         everyone = self.by_identity
-        full = [identity for identity, hints in everyone.items() if hints.count > self._limit]
+        full = [identity for identity, hints in everyone.items() if hints.count > self.limit]
         if self._size > MAX_BYTES:
             full.append(max(everyone, key=lambda identity: everyone[identity].size))
         if len(everyone) > MAX_CURSORS:  # Most are of nodes that left long ago.

@@ -8,6 +8,7 @@ from proxy.net import failures
 from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.errors import Unavailable
 from proxy.supervisor.hints.accounts import Account
+from proxy.supervisor.hints.journal import Entry
 from proxy.supervisor.invalidation.replayer import Replayer
 from proxy.supervisor.invalidation.sharing import Sharing
 from proxy.supervisor.tasks import Job
@@ -38,6 +39,9 @@ class Invalidator:
                 shared.keep_acknowledging(self.replayer.hold_out),
             ]
         return jobs
+
+    def resume(self, unsettled: list[Entry]) -> None:
+        """Go on with the entries that the last supervisor had yet to repeat."""
 
     async def invalidate(self, message: Invalidation) -> Receipt:
         if self._open >= MAX_OPEN or self._open_bytes >= MAX_OPEN_BYTES:

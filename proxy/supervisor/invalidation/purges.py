@@ -49,6 +49,10 @@ class Purges(Invalidator):
         repeaters = [job() for job in (self._repeat, self._repeat_last) for _ in range(WIDTH)]
         return [*super().jobs(), self._review_repeats(), *repeaters]
 
+    def resume(self, unsettled: list[Entry]) -> None:
+        for entry in unsettled:
+            self._repeat_later(Purge(entry))
+
     async def _deliver(self, message: Invalidation) -> Receipt:
         entry = await self._journal.append(EVERY_NODE, message.payload)
         purge = Purge(entry)

@@ -1,13 +1,18 @@
 """The controller of one pool: it opens, runs and closes the pool's parts."""
 
+import asyncio
 from dataclasses import replace
 from typing import Any
 
-from proxy.ipc.messages import Invalidation
+from config.settings import Settings
+from proxy.ipc.messages import Invalidation, Receipt
+from proxy.ipc.reach import FormerReach
+from proxy.net import failures
 from proxy.supervisor.cluster.changes import Changes, Edit, Outcome
 from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.cluster.discovery import Discovery
 from proxy.supervisor.errors import Invalid
+from proxy.supervisor.handover import HandedPool
 from proxy.supervisor.invalidation.invalidator import Invalidator
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.state.membership import Member, Membership
@@ -24,16 +29,32 @@ class Pool:
         self._discovery = Discovery(self.changes)
         self._jobs = self.context.tasks.sibling()
         self._errands = self.context.tasks.sibling()
+        self._is_paused = False
+        self._closing: asyncio.Task[None] | None = None
 
-    async def open(self) -> None:
+    async def open(self, handed: HandedPool | None) -> None:
         """Take up the stored state. Raise StartError if that cannot be done."""
-        await self.cluster.accounts.journal.load()
+        journal = self.cluster.accounts.journal
+        self._invalidator.resume(await journal.load(is_whole=bool(handed and handed.is_whole)))
         await self.changes.open()
         await self.cluster.publish()
+
+    def check_fit(self, instance: Settings) -> None:
+        """Raise a Refusal if the pool could not take up these settings."""
+        settings = instance.all_pools[self.context.name]
+        self.changes.state.check_fit(settings, self.cluster.home.takes_config)
+
+    def take_up(self, instance: Settings) -> None:
+        """Call `follow_settings` afterwards."""
+        self.context.take_up(instance)
+        self.cluster.home.take_up(self.context)
+        self.cluster.accounts.set_limit(instance.state.journal_entries)
+        self.cluster.health.wake_all()
 
     async def follow_settings(self) -> bool:
         """Apply the edits of `nodes`, or ask DNS. Return False if `nodes` has no say."""
         with about_pool(self.context.name):
+            await self.changes.reshape()
             has_say = await self.changes.configure(self.context.settings.configured_nodes)
             await self._discovery.refresh()
             await self._recover()
@@ -55,8 +76,25 @@ class Pool:
             *self._invalidator.jobs(),
         ]
 
-    async def close(self) -> None:
-        """Call once no worker uses the pool."""
+    async def prepare_handover(self) -> None:
+        """The repeats of replays are in no journal, so they get time to be sent."""
+        patience = min(self.context.settings.purge.repeat_after + 3, 15)
+        await self._invalidator.replayer.repeats.wait(patience)
+
+    async def pause(self) -> None:
+        """Workers send their invalidations again to the next supervisor, unless they are done."""
+        self._is_paused = True
+        await self._errands.wait(0.5)
+        await self._errands.cancel()
+        await self._jobs.cancel()
+
+    async def close(self, is_leaving: bool = True) -> None:
+        """Call once no worker uses the pool, or with False if the next supervisor takes it on."""
+        self._closing = self._closing or asyncio.create_task(self._close(is_leaving))
+        await asyncio.shield(self._closing)
+
+    async def _close(self, is_leaving: bool) -> None:
+        self._is_paused = True
         cluster = self.cluster
         await self._errands.cancel()
         await self._jobs.cancel()
@@ -64,20 +102,26 @@ class Pool:
         await self._invalidator.replayer.repeats.cancel()
         await cluster.accounts.remember()
         cluster.sender.close_idle()
-        await self._close_nodes()
+        await self._close_nodes(is_leaving)
         await self.context.tasks.cancel()
         await cluster.accounts.journal.flush()
         await cluster.health.resolver.close()
+        if is_leaving:
+            await cluster.peers.leave()
         await cluster.home.close()
         cluster.home.database.close()
+        cluster.workers.forget(self.context.name)
 
     def invalidate(self, worker: WorkerHandle, message: Invalidation) -> None:
         async def see_through() -> None:
             receipt = await self._invalidator.invalidate(message)
             worker.channel.send(replace(receipt, ticket=message.ticket))
 
-        with about_pool(self.context.name):
-            self._errands.start(see_through())
+        if not self._is_paused:
+            with about_pool(self.context.name):
+                self._errands.start(see_through())
+        elif self._closing:
+            worker.channel.send(Receipt(message.ticket, failures.NO_POOL))
 
     # What differs between caches and stores.
 
@@ -89,6 +133,10 @@ class Pool:
     async def change(self, edit: Edit, **how: Any) -> tuple[Outcome, int | None]:
         """As `Changes.make`. In a dry run, also count the keys that would be deleted, if any."""
         return await self.changes.make(edit, **how), None
+
+    async def former_routes(self) -> tuple[FormerReach, ...]:
+        """Call whenever the routes may have changed."""
+        return ()
 
     def placed(self, key: bytes) -> bytes:
         """What is hashed for a client's key."""
@@ -106,5 +154,5 @@ class Pool:
     async def _recover(self) -> None:
         """Correct the membership, if the nodes show it to be wrong."""
 
-    async def _close_nodes(self) -> None:
+    async def _close_nodes(self, is_leaving: bool) -> None:
         pass

@@ -1,13 +1,17 @@
 """All of an instance's pools, and which of them each message from a worker is for."""
 
+import asyncio
 import contextlib
 import logging
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable, Mapping
 
 from config.settings import Settings
 from proxy.ipc.messages import Invalidation, Receipt, Report, Suspicion
+from proxy.ipc.reach import FormerReach
 from proxy.net import failures
 from proxy.supervisor.context import PoolContext
+from proxy.supervisor.handover import HandedPool
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.pools.building import build_pool
 from proxy.supervisor.pools.pool import Pool
@@ -23,18 +27,23 @@ log = logging.getLogger(__name__)
 class Pools:
     def __init__(self, workers: Workers, tasks: Tasks) -> None:
         self.by_name: dict[str, Pool] = {}
+        self._leaving: dict[str, Pool] = {}  # They see to the requests that are still in flight.
         self._workers = workers
         self._tasks = tasks
 
     @property
     def all(self) -> list[Pool]:
-        return list(self.by_name.values())
+        return [*self.by_name.values(), *self._leaving.values()]
 
-    async def open(self, names: Iterable[str], settings: Settings) -> dict[str, Pool]:
+    async def open(
+        self, names: Iterable[str], settings: Settings, handed: Mapping[str, HandedPool]
+    ) -> dict[str, Pool]:
         """Open all of these, or else none and raise StartError. They are not yet in `by_name`."""
         pools: dict[str, Pool] = {}
 
         async def open_one(name: str) -> None:
+            if name in self._leaving:
+                await self._close(name, self._leaving[name])
             with about_pool(name):
                 context = PoolContext(name, settings, self._tasks.sibling())
                 with contextlib.ExitStack() as unless_built:
@@ -43,7 +52,7 @@ class Pools:
                     pools[name] = build_pool(context, self._workers, open_home(context, database))
                     unless_built.pop_all()
                 log.info("the state is kept in %s", database.path)
-                await pools[name].open()
+                await pools[name].open(handed.get(name))
 
         try:
             await together(map(open_one, names))
@@ -52,8 +61,25 @@ class Pools:
             raise
         return pools
 
+    def remove(self, name: str, patience: float) -> None:
+        """Call once the workers route no more requests to it."""
+        self._leaving[name] = pool = self.by_name.pop(name)
+
+        async def close_when_unused() -> None:
+            until = time.monotonic() + patience
+            while self._workers.statuses(name) and time.monotonic() < until:
+                await asyncio.sleep(0.2)
+            await self._close(name, pool)
+
+        self._tasks.start(close_when_unused())
+
+    async def _close(self, name: str, pool: Pool) -> None:
+        await pool.close()
+        if self._leaving.get(name) is pool:
+            del self._leaving[name]
+
     def receive(self, worker: WorkerHandle, message: object) -> None:
-        pools = self.by_name
+        pools = self._leaving | self.by_name
         if isinstance(message, Report):
             for name in message.statuses.keys() & pools.keys():
                 pools[name].cluster.on_status(message.statuses[name])
@@ -66,3 +92,8 @@ class Pools:
                 pools[message.pool].invalidate(worker, message)
             else:
                 worker.channel.send(Receipt(message.ticket, failures.NO_POOL))
+
+
+async def former_routes(pools: Collection[Pool]) -> dict[str, tuple[FormerReach, ...]]:
+    reaches = await together(pool.former_routes() for pool in pools)
+    return {pool.context.name: reach for pool, reach in zip(pools, reaches, strict=True)}

@@ -6,6 +6,7 @@ from typing import Any
 from proxy.supervisor.cluster.changes import Edit, Outcome
 from proxy.supervisor.context import PoolContext
 from proxy.supervisor.errors import Conflict, Invalid
+from proxy.supervisor.handover import HandedPool
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.state.homes import LocalHome
 from proxy.supervisor.state.membership import Member, Membership
@@ -29,6 +30,13 @@ class StorePool(Pool):
         super().__init__(cluster, Deletes(cluster))
         self._stamps = stamps = cluster.stamps
         self._migration = Migration(self.changes, cluster, stamps) if stamps else None
+
+    async def open(self, handed: HandedPool | None) -> None:
+        if handed:  # The other instances must go on waiting for the old workers.
+            self.cluster.peers.tell(epoch=handed.oldest_epoch)
+            if self._stamps:
+                self._stamps.handed_epoch = handed.oldest_epoch
+        await super().open(handed)
 
     @property
     def is_stamped(self) -> bool:
@@ -70,9 +78,9 @@ class StorePool(Pool):
         if self._migration:
             await self._migration.recover()
 
-    async def _close_nodes(self) -> None:
+    async def _close_nodes(self, is_leaving: bool) -> None:
         if self._stamps:
-            await self._stamps.leave()
+            await self._stamps.close(is_leaving)
 
 
 async def _keep_remembering(stamps: Stamps) -> None:

@@ -12,8 +12,9 @@ from config.node import NodeSpec
 from config.pool import PoolSettings
 from config.types import Model
 from config.wording import dotted, explain
-from proxy.supervisor.errors import StartError
+from proxy.supervisor.errors import Invalid, StartError
 from proxy.supervisor.state.membership import Membership
+from ring import RingError, check_weights
 
 FORMAT = 2
 MAX_HISTORY = 200
@@ -39,6 +40,18 @@ class State(Model):
 
     def after(self, event: Event, membership: Membership) -> Self:
         return self.but(membership=membership, history=(*self.history, event)[-MAX_HISTORY:])
+
+    def check_fit(self, settings: PoolSettings, takes_config: bool) -> None:
+        """Raise a Refusal if the nodes, or the edits of their list, do not suit the settings."""
+        old = new = self.membership
+        if takes_config and settings.configured_nodes is not None:
+            new = old.reconfigure(self.configured, settings.configured_nodes)
+        new.check_growth(old, settings.backend)
+        try:
+            for weights in (*old.all_weights, new.weights):
+                check_weights(weights, settings.ring.build_placement())
+        except RingError as error:
+            raise Invalid(f"the nodes do not suit these `ring` settings: {error}") from None
 
     def dump(self) -> bytes:
         membership = self.membership

@@ -59,16 +59,20 @@ class Etcd:
 
     def __init__(self, settings: EtcdSettings) -> None:
         self.prefix = f"{settings.prefix.rstrip('/')}/"
-        self._settings = settings
         self._span = {"key": self._key(""), "range_end": _encode(f"{self.prefix[:-1]}0".encode())}
-        self._endpoints = list(settings.endpoints)
-        self._token: str | None = None
-        tls = client_context("state.etcd", settings.ca_file, settings.tls)
+        self.configure(settings)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, resolver=aiohttp.ThreadedResolver()),
+            connector=aiohttp.TCPConnector(resolver=aiohttp.ThreadedResolver()),
             # A member that is cut off from the leader then fails, rather than hangs.
             headers={"Grpc-Metadata-hasleader": "true"},
         )
+
+    def configure(self, settings: EtcdSettings) -> None:
+        """Take up all but the prefix."""
+        self._tls = client_context("state.etcd", settings.ca_file, settings.tls)
+        self._settings = settings
+        self._endpoints = list(settings.endpoints)
+        self._token: str | None = None
 
     async def read(self, name: str) -> Value:
         answer = await self._call("kv/range", {"key": self._key(name)})
@@ -244,6 +248,7 @@ class Etcd:
             async with self._session.post(
                 f"{endpoint}/v3/{path}",
                 json=body,
+                ssl=self._tls,
                 headers={"Authorization": self._token} if self._token else {},
                 timeout=aiohttp.ClientTimeout(total=timeout),
                 allow_redirects=False,

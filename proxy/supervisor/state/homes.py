@@ -37,7 +37,7 @@ class LocalHome:
         own = Note(
             release=RELEASE,
             host=host,
-            listen=str(next(iter(context.instance.all_listeners.values())).listen),
+            listen=str(context.listen),
             seen=0,
             takes_purges=context.takes_purges,
         )
@@ -58,6 +58,16 @@ class LocalHome:
     def is_latest(self, epoch: int) -> bool:
         """Whether no instance can have gone past this epoch without waiting for this one."""
         return True
+
+    def take_up(self, context: PoolContext) -> None:
+        """The settings have been reloaded."""
+        self._shape = shape_of(context.settings)
+        self.peers.tell(takes_purges=context.takes_purges)
+        self.peers.set_listen(context.listen)
+
+    async def reshape(self) -> State | None:
+        """The state, if the reloaded settings place keys otherwise than it had on record."""
+        return await self.open() if self._state.shape != self._shape else None
 
     async def open(self) -> State:
         self._check_reshaping()
@@ -123,6 +133,14 @@ class EtcdHome(LocalHome):
         is_read = self._mirror.values.get("state", Value()).revision <= (self._revision or 0)
         return self.peers.in_touch and is_read and self._state.membership.epoch == epoch
 
+    def take_up(self, context: PoolContext) -> None:
+        super().take_up(context)
+        assert context.etcd is not None
+        self._etcd.configure(context.etcd)
+
+    async def reshape(self) -> None:
+        """No reload may do that to a shared state."""
+
     async def open(self) -> State:
         await self.peers.join()
         try:
@@ -162,7 +180,6 @@ class EtcdHome(LocalHome):
         self._noticed = self._mirror.values.get("state", Value()).revision
 
     async def close(self) -> None:
-        await self.peers.leave()
         await self._etcd.close()
 
     async def _follow(self, value: Value) -> None:
@@ -202,10 +219,9 @@ class EtcdHome(LocalHome):
         except StartError as error:
             raise Unavailable(str(error)) from None
         self._check_shape(state, "the cluster")
-        membership, transition = state.membership, state.membership.transition
-        earlier = [transition.before, transition.ramp_source] if transition else []
+        membership = state.membership
         try:
-            for weights in (membership.weights, *earlier):
+            for weights in membership.all_weights:
                 check_weights(weights, self._placement)
         except RingError as error:
             raise Unavailable(f"{where} is damaged: {error}") from None

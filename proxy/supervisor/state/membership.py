@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from config.node import NodeSpec, find_duplicate
+from config.node import NodeSpec, excess_of, find_duplicate
 from config.types import Model
 from proxy.ipc.ramp import Ramp
 from proxy.supervisor.errors import Conflict, Invalid, NotFound
@@ -80,10 +80,21 @@ class Membership(Model):
     def weights(self) -> dict[str, float]:
         return {node.name: node.weight for node in self.nodes if not node.draining}
 
+    @property
+    def all_weights(self) -> list[dict[str, float]]:
+        """Those of every ring that is in use."""
+        moving = self.transition
+        return [self.weights, *([moving.before, moving.ramp_source] if moving else [])]
+
     def find(self, name: str) -> Member:
         if name not in self.by_name:
             raise NotFound(f"there is no node named {name!r}")
         return self.by_name[name]
+
+    def check_growth(self, old: "Membership", backend: str) -> None:
+        excess = excess_of(len(self.weights), backend)
+        if excess and len(self.weights) > len(old.weights):
+            raise Invalid(excess, "nodes")
 
     def add(self, node: NodeSpec, keys: Keys | None = None) -> Self:
         if (was := self.by_name.get(node.name)) and was.draining:

@@ -54,6 +54,11 @@ class Note(BaseModel):
     progress: Progress | None = None  # if it is moving keys
 
     @property
+    def lasting(self) -> object:
+        """What the roster must have."""
+        return self.pool, self.listen, self.takes_purges
+
+    @property
     def is_current(self) -> bool:
         """False for 0.1.0, which knows nothing of hints and stamps."""
         return self.seen is not None
@@ -90,6 +95,9 @@ class Peers:
         if any(getattr(self.own, name) != value for name, value in changes.items()):
             self.own = self.own.model_copy(update=changes)
             self.changed.notify()
+
+    def set_listen(self, address: Address) -> None:
+        self.tell(listen=str(address))
 
     def lagging(self, version: int) -> str | None:
         """An instance that may be taking purges without knowing this version's nodes."""
@@ -143,6 +151,7 @@ class EtcdPeers(Peers):
         self._roster: dict[str, Note] = {}
         self._last_seen: dict[str, float] = {}
         self._listen = parse_address(own.listen)
+        self._ip: str | None = None  # by which the others reach this host
         mirror.follow("instances", self._on_note)
         mirror.follow("roster", self._on_roster)
 
@@ -159,6 +168,10 @@ class EtcdPeers(Peers):
     def pool(self) -> str | None:
         notes = (self._roster[name] for name in self._oldest_first("roster", list(self._roster)))
         return next((note.pool for note in notes if note.pool), None)
+
+    def set_listen(self, address: Address) -> None:
+        self._listen, ip = address, address.host in ("0.0.0.0", "::") and self._ip
+        super().set_listen(Address(ip, address.port) if ip else address)
 
     async def last_heard(self, instance: str) -> float:
         if note := self.others.get(instance):
@@ -208,8 +221,8 @@ class EtcdPeers(Peers):
 
     async def _register(self) -> None:
         """The note comes before the reading, so any later hint waits for this instance."""
-        if self._listen.host in ("0.0.0.0", "::") and (ip := await self._etcd.own_ip()):
-            self.tell(listen=str(Address(ip, self._listen.port)))
+        self._ip = await self._etcd.own_ip()
+        self.set_listen(self._listen)
         lease = await self._etcd.grant(LEASE_SECONDS)
         await self._write(self.own.model_copy(update={"lease": lease, "seen": 0}), enrol=True)
         await self._mirror.load()
@@ -220,7 +233,7 @@ class EtcdPeers(Peers):
             await self.changed.until(lambda: self.in_touch and self.own != self._written)
             last, self._written = self._written, self.own
             try:
-                await self._write(self.own, enrol=last is None or last.pool != self.own.pool)
+                await self._write(self.own, enrol=last is None or last.lasting != self.own.lasting)
             except Unavailable:
                 self._written = None
                 await asyncio.sleep(0.25)

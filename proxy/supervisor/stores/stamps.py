@@ -56,6 +56,7 @@ class Stamps:
         self.keepers: dict[str, Keeper] = {}  # by name, for the members that have been admitted
         self.lease = 0.0  # by `perf_counter`
         self.oldest_epoch = 0  # of our workers
+        self.handed_epoch: int | None = None  # the same, for those from before an upgrade
         self.visited = Signal()
         self._health = health
         self._database = database
@@ -77,7 +78,10 @@ class Stamps:
     def follow(self, membership: Membership) -> None:
         admitted = [node for node in membership.nodes if not node.unswept]
         if not self._membership.version:
-            self.oldest_epoch = epoch = membership.epoch
+            epoch = membership.epoch
+            self.oldest_epoch = (
+                epoch if self.handed_epoch is None else min(epoch, self.handed_epoch)
+            )
             remembered = int(self._database.facts.get("written", epoch - 1))
             self._assumed_written = epoch if admitted else remembered
         self._membership, self._ring = membership, ring_of(membership)
@@ -178,10 +182,11 @@ class Stamps:
         with contextlib.suppress(Unavailable):  # It is tried again in a moment.
             await self._database.remember(facts, replacing="store ")
 
-    async def leave(self) -> None:
-        """Call once the workers have stopped, so that nobody waits for this instance."""
-        self._is_leaving = True
-        await self.refresh(timeout=1)
+    async def close(self, is_leaving: bool) -> None:
+        """If the workers have stopped for good, say so, so that nobody waits for this instance."""
+        if is_leaving:
+            self._is_leaving = True
+            await self.refresh(timeout=1)
         for keeper in self.keepers.values():
             keeper.task.cancel()
         await self.remember()

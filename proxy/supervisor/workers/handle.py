@@ -6,12 +6,12 @@ import logging
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 
 from proxy.ipc.channel import Channel, SharedTable
 from proxy.ipc.config import WorkerConfig
-from proxy.ipc.messages import Reply, Status
+from proxy.ipc.messages import Detach, Permit, Reply, Status
 from proxy.ipc.snapshots import Configure, Snapshot
 from proxy.supervisor.workers.sockets import Listening
 
@@ -67,6 +67,13 @@ class WorkerHandle:
         self._send_tables(snapshot, tables)
         return self.ask(snapshot)
 
+    async def detach(self) -> bool:
+        """Leave the worker to the next supervisor. Return whether it is alive."""
+        await self.ask(Detach(), timeout=5)
+        if is_alive := self.life.cancel():
+            await self.channel.close_messages()
+        return is_alive
+
     def forget(self, pool: str) -> None:
         self._tables.pop(pool, None)
 
@@ -116,3 +123,21 @@ class WorkerHandle:
             log.exception("a message from worker %d could not be handled", self.pid)
             self.kill()
         await self.channel.close()
+
+
+class OldWorker(WorkerHandle):
+    """One from before an upgrade. It is sent only what any release understands."""
+
+    def __init__(self, pid: int, channel: Channel, inbox: Inbox, pools: Iterable[str]) -> None:
+        super().__init__(pid, channel, inbox)
+        self._tables = {pool: set() for pool in pools}
+
+    def show(self, snapshot: Snapshot, tables: dict[str, SharedTable]) -> asyncio.Task[None] | None:
+        if snapshot.pool not in self._tables:
+            return None
+        ring, stores = snapshot.ring.fingerprint, snapshot.stores
+        return self.ask(
+            Permit(
+                snapshot.pool, ring, snapshot.nodes, stores.epoch, stores.is_behind, snapshot.lease
+            )
+        )

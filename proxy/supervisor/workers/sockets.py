@@ -13,16 +13,18 @@ from proxy.supervisor.errors import StartError
 BACKLOG = 4096
 # Only Linux spreads new connections over the sockets that share a port.
 _SPREADS = sys.platform == "linux"
+_EVERYWHERE = ("0.0.0.0", "::")
 _serials = itertools.count()
 
 
 class Listening(socket.socket):
     """Workers know one by its `serial`. `address` is that of the setting which it serves."""
 
-    def __init__(self, fd: int, address: str) -> None:
+    def __init__(self, fd: int, address: str, is_given: bool = False) -> None:
         super().__init__(fileno=fd)
         self.set_inheritable(False)
         self.address = address
+        self.is_given = is_given  # by the service manager, so we could not make it again
         self.serial = next(_serials)
 
 
@@ -41,14 +43,16 @@ class Sockets:
         New ones are only bound, so they take no connection before `listen`. Raise StartError if
         one cannot be had.
         """
-        new = Sockets()
+        new = Sockets(sock for sock in self if sock.is_given)
         try:
             for setting, (address, copies) in wanted.items():
                 own = new.by_address[str(address)] = list(self.by_address.get(str(address), ()))
                 if not own:
+                    own += self._given_for(address, new)
+                if not own:
                     own.append(self._bind_first(address, setting))
                 with contextlib.suppress(OSError):  # Workers can share a socket.
-                    while _SPREADS and len(own) < copies:
+                    while _SPREADS and len(own) < copies and not own[0].is_given:
                         own.append(_bind(own[0].family, own[0].getsockname(), str(address)))
         except StartError:
             new.close(sparing=self)
@@ -59,7 +63,8 @@ class Sockets:
         """Raise StartError if another program has got in since the sockets were bound."""
         for sock in self:
             try:
-                sock.listen(BACKLOG)
+                if not sock.is_given:
+                    sock.listen(BACKLOG)
             except OSError as error:
                 raise StartError(f"cannot listen on {sock.address}: {error.strerror}") from None
 
@@ -77,6 +82,16 @@ class Sockets:
     def close(self, sparing: Iterable[Listening] = ()) -> None:
         for sock in set(self) - set(sparing):
             sock.close()
+
+    def _given_for(self, address: Address, new: "Sockets") -> list[Listening]:
+        """systemd makes [::]:80 of `ListenStream=80`, which a setting may call 0.0.0.0:80."""
+        for at, sockets in self.by_address.items():
+            given = parse_address(at)
+            is_alike = (given.host in _EVERYWHERE) == (address.host in _EVERYWHERE)
+            if sockets[0].is_given and is_alike and given.overlaps(address):
+                del new.by_address[at]
+                return [Listening(os.dup(s.fileno()), str(address), True) for s in sockets]
+        return []
 
     def _bind_first(self, address: Address, setting: str) -> Listening:
         try:

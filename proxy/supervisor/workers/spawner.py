@@ -30,10 +30,16 @@ class CodeHasChanged(OSError):
 
 
 class Spawner:
-    def __init__(self) -> None:
+    def __init__(self, earlier: list[int]) -> None:
+        """`earlier` has the spawners from before an upgrade, which end with their last workers."""
+        self._earlier = earlier
         self._code = _installed_code()
         self._lock = asyncio.Lock()
         self._start()
+
+    @property
+    def pids(self) -> list[int]:
+        return [*self._earlier, *([self._process.pid] if self._process.poll() is None else [])]
 
     async def spawn(self) -> tuple[int, Channel]:
         """A new worker's process id, and its channel. Raise OSError if there is none to be had."""
@@ -63,6 +69,11 @@ class Spawner:
 
     def review(self) -> None:
         """Call now and then, so that a spawner that dies is replaced while the code is the same."""
+        for pid in list(self._earlier):
+            with contextlib.suppress(ChildProcessError):
+                if not os.waitpid(pid, os.WNOHANG)[0]:
+                    continue
+            self._earlier.remove(pid)
         if not self._lock.locked():
             with contextlib.suppress(OSError):
                 self._replace_if_dead()

@@ -1,19 +1,23 @@
 """The worker processes: starting them, commanding them, and replacing those that die or hang."""
 
 import asyncio
+import contextlib
+import itertools
 import logging
+import os
+import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from proxy.ipc.channel import SharedTable
+from proxy.ipc.channel import Channel, SharedTable
 from proxy.ipc.config import WorkerConfig
 from proxy.ipc.messages import Collect, Shutdown, Status
 from proxy.ipc.snapshots import Snapshot
 from proxy.supervisor.tasks import Tasks
-from proxy.supervisor.workers.handle import Inbox, Published, WorkerHandle
+from proxy.supervisor.workers.handle import Inbox, OldWorker, Published, WorkerHandle
 from proxy.supervisor.workers.sockets import Sockets
-from proxy.supervisor.workers.spawner import Spawner
+from proxy.supervisor.workers.spawner import CodeHasChanged, Spawner
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +28,26 @@ class Workers:
     _config: WorkerConfig  # these two from `configure` on
     _sockets: Sockets
 
-    def __init__(self, inbox: Inbox, tasks: Tasks) -> None:
+    def __init__(self, inbox: Inbox, tasks: Tasks, on_new_code: Callable[[], None]) -> None:
+        """`on_new_code` is called if a worker can be replaced only by an upgrade."""
         self.leases: dict[str, Callable[[], float]] = {}  # by pool, as in a Snapshot
         self._inbox = inbox
         self._tasks = tasks
         self._live: set[WorkerHandle] = set()  # those that have been sent the latest snapshots
         self._keepers: list[asyncio.Task[None]] = []  # one for each worker that there should be
         self._latest: dict[str, Published] = {}
+        self._on_new_code = on_new_code
+        self._unrelieved: set[WorkerHandle] = set()  # old ones, which accept until the new do
+        self.has_all = asyncio.Event()  # clear while some from before an upgrade are out of touch
+        self.has_all.set()
 
     @property
     def any_accepts(self) -> bool:
         return any(worker.number is not None for worker in self._live)
+
+    @property
+    def relieved(self) -> list[WorkerHandle]:
+        return [worker for worker in self._live if worker.number is None]
 
     def inflight(self, pool: str) -> Counter[str]:
         return sum((Counter(worker.inflight.get(pool)) for worker in self._live), Counter())
@@ -54,7 +67,7 @@ class Workers:
         while (number := len(self._keepers)) < count:
             starts.append(started := asyncio.get_running_loop().create_future())
             self._keepers.append(self._tasks.start(self._keep(number, spawner, started)))
-        await _all([self._configure(worker) for worker in self._live])
+        await _all([self._configure(worker) for worker in self._live - self._unrelieved])
         return all(await asyncio.gather(*starts))
 
     def publish(self, snapshot: Snapshot, tables: dict[str, SharedTable]) -> asyncio.Future[object]:
@@ -70,8 +83,32 @@ class Workers:
 
     async def collect(self) -> None:
         """Bring the totals up to date. This is also how a worker that hangs is found."""
+        await self.has_all.wait()
         command = Collect({pool: lease() for pool, lease in self.leases.items()})
         await _all([worker.ask(command, timeout=5) for worker in self._live])
+
+    async def adopt(self, files: Mapping[int, int]) -> None:
+        """Take over the workers of the last supervisor, each of which waits on its descriptor."""
+        for pid, fd in files.items():
+            os.set_inheritable(fd, False)
+            with contextlib.suppress(OSError):  # It has died meanwhile.
+                channel = await Channel.offer(socket.socket(fileno=fd))
+                self._enrol(worker := OldWorker(pid, channel, self._inbox, self._latest), None)
+                self._unrelieved.add(worker)
+                await _all([worker.show(*published) for published in self._latest.values()])
+        self.has_all.set()
+        await self.collect()
+
+    async def relieve_old(self, is_patient: bool) -> None:
+        old, self._unrelieved = self._unrelieved, set()
+        await _all([worker.ask(Shutdown(is_patient)) for worker in old])
+
+    async def detach(self) -> list[WorkerHandle]:
+        """Return those that now wait for the next supervisor."""
+        await self.stop_replacing()
+        workers = list(self._live)
+        alive = await asyncio.gather(*(worker.detach() for worker in workers))
+        return list(itertools.compress(workers, alive))
 
     async def stop_replacing(self) -> None:
         await self._tasks.cancel()
@@ -107,6 +144,8 @@ class Workers:
                 worker = WorkerHandle(*await spawner.spawn(), self._inbox)
             except OSError as error:
                 log.error("cannot start a worker: %s", error)
+                if isinstance(error, CodeHasChanged):
+                    self._on_new_code()
             else:
                 self._enrol(worker, number)
                 await _all([self._configure(worker)])

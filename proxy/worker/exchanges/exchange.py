@@ -66,6 +66,10 @@ class Client(Swept):
         """Every pool that takes purges, and to which the request's host can be routed."""
         raise NotImplementedError
 
+    def former_pools(self, request: Request) -> list[HttpPool]:
+        """As `pools_to_purge`, by the routes of the last few days."""
+        raise NotImplementedError
+
     def end_exchange(self, keep_alive: bool, now: float) -> None:
         """The response is written. Go on to the next request, or close."""
         raise NotImplementedError

@@ -69,7 +69,9 @@ class Purge(WholeBodyExchange):
         body = as_chunk(body, b"") if request.length < 0 else body
         targets = spellings(request.target)
         self._awaited = len(targets) * len(self._configs)
-        for pool, config in self._configs.items():
+        # The answer does not depend on pools that no longer serve the host.
+        formers = {each.name: each.config for each in self.client.former_pools(request)}
+        for pool, config in (formers | self._configs).items():
             rest = self._fields(config, names) + HEAD_END + body
             for target in targets:
                 line = b"%b %b HTTP/1.1" % (request.method, target)
@@ -86,6 +88,8 @@ class Purge(WholeBodyExchange):
         return fields
 
     def _on_receipt(self, pool: str, receipt: Receipt) -> None:
+        if pool not in self._configs:
+            return
         outcome = _judge(receipt, self._configs[pool].purge_ok)
         if pool not in self._worst or outcome[0] > self._worst[pool][0]:
             self._worst[pool] = outcome

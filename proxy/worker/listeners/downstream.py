@@ -157,6 +157,9 @@ class Downstream(Client):
     def pools_to_purge(self, request: Request) -> list[HttpPool]:
         return self._routes.pools_to_purge(request)
 
+    def former_pools(self, request: Request) -> list[HttpPool]:
+        return self._routes.former_pools(request)
+
     def end_exchange(self, keep_alive: bool, now: float) -> None:
         exchange, self.exchange = self.exchange, None
         self.since = now

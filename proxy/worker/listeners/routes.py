@@ -1,6 +1,7 @@
 """Choosing the pool for a request, by its host and its path."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from typing import Final
 
@@ -68,6 +69,15 @@ class Routes:
         else:
             reached = [self.default, *(self._destinations[route.pool] for route in self._routes)]
         return [each.purged for each in dict.fromkeys(reached) if each.purged is not None]
+
+    def former_pools(self, request: Request) -> list[HttpPool]:
+        host, now = host_name(request.host).decode(), time.time()
+        return [
+            each.purged
+            for each in self._destinations.values()
+            if each.purged is not None
+            and any(was.until > now and was.includes(host) for was in each.pool.former_routes)
+        ]
 
     def _paths_of(self, host: bytes) -> _Paths:
         name = host_name(host)

@@ -1,8 +1,11 @@
 """What every kind of pool does: it follows the snapshots, keeps its nodes' links, and counts."""
 
+from dataclasses import replace
+
 from proxy.ipc.config import PoolConfig
 from proxy.ipc.counters import NodeCounters, PoolCounters, Traffic
-from proxy.ipc.messages import Availability, NodeView, Status, Symptom
+from proxy.ipc.messages import Availability, NodeView, Permit, Status, Symptom
+from proxy.ipc.reach import FormerReach
 from proxy.ipc.snapshots import Snapshot
 from proxy.net.dialing import Dialer
 from proxy.worker.context import Context
@@ -17,6 +20,7 @@ class Pool(Owner):
         self.nodes: dict[str, Node] = {}
         self.rings: dict[str, Ring] = {}  # those of the last snapshot, by fingerprint
         self.snapshot: Snapshot | None = None
+        self.former_routes: tuple[FormerReach, ...] = ()
         self.counters = PoolCounters()
         self.sampler = Sampler()
         self.busy_until = 0.0  # Each exchange keeps this up with the sweep.
@@ -44,6 +48,22 @@ class Pool(Owner):
         for name, node in previous.items():
             node.set_availability(Availability.OUT)
             self._retire_link(name)
+
+    def restrict(self, permit: Permit) -> bool:
+        """Go on with the last snapshot as far as that is safe. Return whether all of it is."""
+        last = self.snapshot
+        assert last is not None
+        nodes = {
+            name: permit.nodes.get(name) or replace(view, availability=Availability.OUT)
+            for name, view in last.nodes.items()
+        }
+        stores = last.stores
+        if permit.is_behind or permit.epoch != stores.epoch:
+            stores = replace(stores, epoch=permit.epoch, is_behind=True)
+        self.apply(replace(last, nodes=nodes, stores=stores, lease=permit.lease), self.rings)
+        self.snapshot = last
+        is_same = permit.ring == last.ring.fingerprint and nodes.keys() == permit.nodes.keys()
+        return is_same and not (stores.is_behind or stores.holds_writes)
 
     def renew(self, lease: float) -> None:
         """As in a Collect."""
