@@ -28,3 +28,13 @@ def test_the_config_examples_load_and_the_links_lead_somewhere(page, tmp_path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_architecture_uses_the_codes_own_names():
+    files = [*REPOSITORY.glob("proxy/**/*.py"), *REPOSITORY.glob("ring/*.py")]
+    defined = set(re.findall(r"(?:class|def) (\w+)", "".join(file.read_text() for file in files)))
+    text = (REPOSITORY / "docs/architecture.md").read_text()
+    for name in re.findall(r"`([A-Z][a-z]\w+(?:\.\w+)?)`", text):
+        assert set(name.split(".")) <= defined
+    for path in re.findall(r"`([\w/]+\.py)`", text):
+        assert any(str(file).endswith(f"/{path}") for file in files), path
