@@ -3,6 +3,7 @@ rule_files: [../../deploy/prometheus/alerts.yml]
 evaluation_interval: 30s
 
 tests:
+  # These series have no `pool` label, like those of release 0.1.0. Cases with pools follow them.
   - name: an instance that has gone, but not a target that never was one
     interval: 1m
     input_series:
@@ -30,7 +31,7 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: warning, job: web, node: a}
-            exp_annotations: {summary: "a is down for 1 instance(s). `ringproxy nodes` says why."}
+            exp_annotations: {summary: "a of pool default is down for 1 instance(s). `ringproxy nodes` says why."}
 
   - name: the last node goes out, or is removed
     interval: 1m
@@ -46,9 +47,9 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: critical, job: web, instance: p}
-            exp_annotations: {summary: p has no node to send requests to.}
+            exp_annotations: {summary: p has no node of pool default to send requests to.}
           - exp_labels: {severity: critical, job: store, instance: q}
-            exp_annotations: {summary: q has no node to send requests to.}
+            exp_annotations: {summary: q has no node of pool default to send requests to.}
 
   - name: the nodes' errors and the proxy's add up, within a job
     interval: 1m
@@ -62,7 +63,7 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: critical, job: web}
-            exp_annotations: {summary: 8% of responses are 5xx.}
+            exp_annotations: {summary: 8% of the responses of pool default are 5xx.}
 
   - name: misses, rare errors and an idle proxy's errors are let be
     interval: 1m
@@ -90,7 +91,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: web, node: a}
             exp_annotations:
-              summary: a gets 2.0 times the requests that its weight calls for. See /hot-keys.
+              summary: a of pool default gets 2.0 times the requests that its weight calls for. See /hot-keys.
 
   - name: traffic that follows the weights, with a node out, beside a busier job
     interval: 1m
@@ -122,9 +123,9 @@ tests:
       - alertname: RingproxyInstancesDisagree
         eval_time: 10m
         exp_alerts:
-          - exp_labels: {severity: critical, job: web}
+          - exp_labels: {severity: critical, job: web, pool: default}
             exp_annotations:
-              summary: The instances have 2 different rings, so they send some keys to different nodes.
+              summary: The instances have 2 different rings for pool default, so they send some keys to different nodes.
 
   - name: invalidations that stay, but not those that are delivered
     interval: 1m
@@ -138,4 +139,133 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: web, node: a}
             exp_annotations:
-              summary: a has missed 7 invalidation(s), and gets no traffic until it takes them.
+              summary: a of pool default has missed 7 invalidation(s), and gets no traffic until it takes them.
+
+  - name: an instance with two pools is down once
+    interval: 1m
+    input_series:
+      - {series: 'up{job="web", instance="p"}', values: 1 1 0x10}
+      - {series: 'ringproxy_ring_nodes{job="web", instance="p", pool="pages"}', values: 3 3 stale}
+      - {series: 'ringproxy_ring_nodes{job="web", instance="p", pool="static"}', values: 3 3 stale}
+    alert_rule_test:
+      - alertname: RingproxyInstanceDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: web, instance: p}
+            exp_annotations:
+              summary: p does not answer scrapes.
+
+  - name: a node that is down, but not its namesake in another pool
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_node_up{job="web", instance="p", pool="pages", node="a"}', values: 1x5}
+      - {series: 'ringproxy_node_enabled{job="web", instance="p", pool="pages", node="a"}', values: 1x5}
+      - {series: 'ringproxy_node_up{job="web", instance="p", pool="static", node="a"}', values: 0x5}
+      - {series: 'ringproxy_node_enabled{job="web", instance="p", pool="static", node="a"}', values: 1x5}
+    alert_rule_test:
+      - alertname: RingproxyNodeDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: web, pool: static, node: a}
+            exp_annotations:
+              summary: a of pool static is down for 1 instance(s). `ringproxy nodes --pool static` says why.
+
+  - name: a pool with no serving node, beside one that has some
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_ring_nodes{job="web", instance="p", pool="pages"}', values: 1x5}
+      - {series: 'ringproxy_node_serving{job="web", instance="p", pool="pages", node="a"}', values: 1x5}
+      - {series: 'ringproxy_ring_nodes{job="web", instance="p", pool="static"}', values: 1x5}
+      - {series: 'ringproxy_node_serving{job="web", instance="p", pool="static", node="a"}', values: 0x5}
+    alert_rule_test:
+      - alertname: RingproxyNoNodes
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: web, instance: p, pool: static}
+            exp_annotations:
+              summary: p has no node of pool static to send requests to.
+
+  - name: a busy pool does not hide a quiet one's errors
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_requests_total{job="web", pool="pages", node="a", code="200"}', values: 0+90000x15}
+      - {series: 'ringproxy_requests_total{job="web", pool="static", node="a", code="200"}', values: 0+900x15}
+      - {series: 'ringproxy_local_responses_total{job="web", pool="static", code="502"}', values: 0+100x15}
+    alert_rule_test:
+      - alertname: RingproxyErrorRatio
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: web, pool: static}
+            exp_annotations:
+              summary: 10% of the responses of pool static are 5xx.
+
+  - name: imbalance in one pool, while another evens it out and is in transition
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_requests_total{job="web", pool="pages", node="a"}', values: 0+1000x20}
+      - {series: 'ringproxy_node_weight{job="web", pool="pages", node="a"}', values: 1x20}
+      - {series: 'ringproxy_node_serving{job="web", pool="pages", node="a"}', values: 1x20}
+      - {series: 'ringproxy_requests_total{job="web", pool="pages", node="b"}', values: 0+9000x20}
+      - {series: 'ringproxy_node_weight{job="web", pool="pages", node="b"}', values: 1x20}
+      - {series: 'ringproxy_node_serving{job="web", pool="pages", node="b"}', values: 1x20}
+      - {series: 'ringproxy_requests_total{job="web", pool="static", node="a"}', values: 0+9000x20}
+      - {series: 'ringproxy_node_weight{job="web", pool="static", node="a"}', values: 1x20}
+      - {series: 'ringproxy_node_serving{job="web", pool="static", node="a"}', values: 1x20}
+      - {series: 'ringproxy_requests_total{job="web", pool="static", node="b"}', values: 0+1000x20}
+      - {series: 'ringproxy_node_weight{job="web", pool="static", node="b"}', values: 1x20}
+      - {series: 'ringproxy_node_serving{job="web", pool="static", node="b"}', values: 1x20}
+      - {series: 'ringproxy_transition{job="web", pool="pages"}', values: 1x20}
+      - {series: 'ringproxy_transition{job="web", pool="static"}', values: 0x20}
+    alert_rule_test:
+      - alertname: RingproxyImbalance
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: web, pool: static, node: a}
+            exp_annotations:
+              summary: a of pool static gets 1.8 times the requests that its weight calls for. See /hot-keys?pool=static.
+
+  - name: two rings in one pool, but not in two pools
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_ring_info{job="web", instance="p", pool="pages", fingerprint="1"}', values: 1x5}
+      - {series: 'ringproxy_ring_info{job="web", instance="q", pool="pages", fingerprint="1"}', values: 1x5}
+      - {series: 'ringproxy_ring_info{job="web", instance="p", pool="static", fingerprint="2"}', values: 1x5}
+      - {series: 'ringproxy_ring_info{job="web", instance="q", pool="static", fingerprint="3"}', values: 1x5}
+    alert_rule_test:
+      - alertname: RingproxyInstancesDisagree
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: web, pool: static}
+            exp_annotations:
+              summary: The instances have 2 different rings for pool static, so they send some keys to different nodes.
+
+  - name: release 0.1.0 is compared with the pool default, even while an upgraded instance has both series
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_ring_info{job="web", instance="p", fingerprint="1"}', values: 1x5}
+      - {series: 'ringproxy_ring_info{job="web", instance="q", fingerprint="2"}', values: 1x5}
+      - {series: 'ringproxy_ring_info{job="web", instance="q", pool="default", fingerprint="2"}', values: 1x5}
+      - {series: 'ringproxy_ring_info{job="web", instance="q", pool="static", fingerprint="3"}', values: 1x5}
+    alert_rule_test:
+      - alertname: RingproxyInstancesDisagree
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: web, pool: default}
+            exp_annotations:
+              summary: The instances have 2 different rings for pool default, so they send some keys to different nodes.
+
+  - name: the invalidations of namesakes do not add up
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_pending_invalidations{job="web", pool="pages", node="a"}', values: 7x12}
+      - {series: 'ringproxy_pending_invalidations{job="web", pool="static", node="a"}', values: 2x12}
+    alert_rule_test:
+      - alertname: RingproxyInvalidationsStuck
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: web, pool: pages, node: a}
+            exp_annotations:
+              summary: a of pool pages has missed 7 invalidation(s), and gets no traffic until it takes them.
+          - exp_labels: {severity: warning, job: web, pool: static, node: a}
+            exp_annotations:
+              summary: a of pool static has missed 2 invalidation(s), and gets no traffic until it takes them.

@@ -51,13 +51,24 @@ class ComposeProxy(Proxy):
         return ringproxy_command("serve")
 
 
+# The pool `default` once more, as release 0.1.0 reports it.
+UNLABELLED_JOB = """
+  - job_name: unlabelled
+    static_configs:
+      - targets: ["proxy:8081"]
+    metric_relabel_configs:
+      - {action: keep, source_labels: [pool], regex: default}
+      - {action: labeldrop, regex: pool}
+"""
+
+
 class Prometheus(Server):
     def __init__(self, stack):
         super().__init__()
         for inside, file in mounts("prometheus").items():
             text = file.read_text()
             if inside.endswith("/prometheus.yml"):
-                text = re.sub(r"(?<=_interval: )\w+", "500ms", stack.local(text))
+                text = re.sub(r"(?<=_interval: )\w+", "500ms", stack.local(text + UNLABELLED_JOB))
             (self.directory / inside.removeprefix("/etc/prometheus/")).write_text(text)
 
     def command(self):

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from deploy.grafana.source.files import DIRECTORY, render_all
+from deploy.grafana.source.queries import POOL
 from tests.deploy.stack import CACHES, COMPOSE, DOCKERFILE, SERVICES, mounts, read_yaml
 from tests.support.processes import REPOSITORY, require
 
@@ -84,9 +85,17 @@ def test_panels_have_units_descriptions_and_the_chosen_data_source():
             if panel["type"] != "row":
                 assert panel["description"] and panel["fieldConfig"]["defaults"]["unit"]
                 assert panel["datasource"]["uid"] == "${datasource}"
-                for target in panel["targets"]:
-                    # Without a job, a query would mix rings.
-                    assert not re.search(r'ringproxy_\w+\b(?!\{job="\$job")', target["expr"])
+
+
+def test_queries_and_links_keep_to_the_chosen_job_and_pool():
+    for text in render_all().values():
+        dashboard = json.loads(text)
+        targets = [target for panel in dashboard["panels"] for target in panel.get("targets", ())]
+        for target in [*targets, *dashboard["annotations"]["list"]]:
+            selectors = re.split(r"ringproxy_\w+", target["expr"])[1:]
+            assert selectors and all(selector.startswith("{" + POOL) for selector in selectors)
+        links = re.findall(r'"url": "(.*)"', text)
+        assert links and all("${job:queryparam}&${pool:queryparam}" in link for link in links)
 
 
 def test_the_alerts_pass_their_cases():

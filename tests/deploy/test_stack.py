@@ -38,25 +38,31 @@ def interpolate(query, values):
     return re.sub(r"\$(\w+)", lambda found: values[found[1]], query)
 
 
-def choose_variables(prometheus, dashboard, job):
-    """The values that Grafana would start with, once a job is chosen."""
-    values = {"__rate_interval": "1m"}
+def options_of(prometheus, variable, values):
+    query = interpolate(variable["query"], values)
+    if found := re.fullmatch(r"label_values\((.*), (\w+)\)", query):
+        return prometheus.get(f"label/{found[2]}/values", **{"match[]": found[1]})
+    # Grafana writes each series out, and takes what the variable's regex captures.
+    series = prometheus.get("query", query=re.fullmatch(r"query_result\((.*)\)", query)[1])
+    labels = [f'{k}="{v}"' for one in series["result"] for k, v in one["metric"].items()]
+    return re.findall(variable["regex"].strip("/"), ", ".join(labels))
+
+
+def choose_variables(prometheus, dashboard, **chosen):
+    """The values that Grafana would start with, once some are chosen."""
+    values = {"__rate_interval": "1m", "__range": "15m"}
     for variable in dashboard["templating"]["list"]:
         if variable["type"] == "query":
-            query = interpolate(variable["query"], values)
-            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
-            options = prometheus.get(f"label/{label}/values", **{"match[]": series})
-            assert job in options if label == "job" else options, query
-            values[variable["name"]] = (
-                job if label == "job" else variable.get("allValue", options[0])
-            )
+            name, options = variable["name"], options_of(prometheus, variable, values)
+            assert chosen[name] in options if name in chosen else options, variable["query"]
+            values[name] = chosen.get(name, variable.get("allValue", options[0]))
     return values
 
 
-def empty_queries(prometheus, job):
+def empty_queries(prometheus, job, pool):
     for file in DASHBOARDS:
         dashboard = json.loads(file.read_text())
-        values = choose_variables(prometheus, dashboard, job)
+        values = choose_variables(prometheus, dashboard, job=job, pool=pool)
         targets = [target for panel in dashboard["panels"] for target in panel.get("targets", ())]
         for target in [*targets, *dashboard["annotations"]["list"]]:
             if not prometheus.values(query := interpolate(target["expr"], values)):
@@ -126,8 +132,8 @@ def test_the_manual_lists_exactly_the_metrics(stack):
 
 def test_every_query_of_the_dashboards_returns_data(stack):
     prometheus = stack.prometheus
-    jobs = ["ringproxy", "ringproxy-memcached"]
-    wait_until(lambda: prometheus.values("up") == [1, 1])
+    rings = [(job, "default") for job in ("ringproxy", "ringproxy-memcached", "unlabelled")]
+    wait_until(lambda: prometheus.values("up") == [1, 1, 1])
 
     # A change for the annotation to show, which leaves each job with a ring of its own.
     stack.proxy.call("PATCH", "/nodes/cache-1", {"weight": 2})
@@ -138,7 +144,7 @@ def test_every_query_of_the_dashboards_returns_data(stack):
         assert re.fullmatch(r"200: \d+\n", stack.traffic(seconds=0.5))
         for number in range(20):
             stack.memcached_proxy.get(f"/key-{number}")
-        empty[:] = [query for job in jobs for query in empty_queries(prometheus, job)]
+        empty[:] = [query for ring in rings for query in empty_queries(prometheus, *ring)]
         return not empty
 
     with contextlib.suppress(TimeoutError):

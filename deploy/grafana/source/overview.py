@@ -1,14 +1,14 @@
-"""The dashboard of a whole ring."""
+"""The dashboard of a whole pool."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, DashboardLink, Row
 
 from deploy.grafana.source import queries
-from deploy.grafana.source.parts import frame, graph, health, number, shares
-from deploy.grafana.source.queries import NODES, RING, gauge, total
+from deploy.grafana.source.parts import CHOICES, frame, graph, health, number, shares
+from deploy.grafana.source.queries import NODES, POOL, RING, gauge, total
 
 _NODE_URL = (
-    "/d/ringproxy-node?var-node=${__field.labels.node:percentencode}&${datasource:queryparam}"
-    "&${job:queryparam}&${instance:queryparam}&${__url_time_range}"
+    "/d/ringproxy-node?var-node=${__field.labels.node:percentencode}"
+    f"&{CHOICES}&${{__url_time_range}}"
 )
 
 
@@ -52,9 +52,9 @@ def _headlines(dashboard: Dashboard) -> None:
         ),
         number(
             "Rings in use",
-            "Among all the job's instances. More than 1, and they disagree on where keys go.",
+            "Among all the pool's instances. More than 1, and they disagree on where keys go.",
             "none",
-            'count(count by (fingerprint) (ringproxy_ring_info{job="$job"}))',
+            f"count(count by (fingerprint) (ringproxy_ring_info{{{POOL}}}))",
             red_from=2,
         ),
     ]:

@@ -13,12 +13,17 @@ from deploy.grafana.source import queries
 
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
+# What a link from one dashboard to the other keeps.
+CHOICES = "&".join(f"${{{name}:queryparam}}" for name in ("datasource", "job", "pool", "instance"))
+
 Panel = TypeVar("Panel", stat.Panel, statetimeline.Panel, timeseries.Panel)
 
 
 def frame(title: str, uid: str, one_node: bool) -> build.Dashboard:
     """A dashboard with its variables, annotations and links, and no panels yet."""
-    node = _variable("node", f"ringproxy_node_up{{{queries.RING}}}")
+    node = _listed("node", f"ringproxy_node_up{{{queries.RING}}}")
+    unlabelled = _computed("or_unlabelled", queries.or_unlabelled())
+    other = "overview" if one_node else "node"
     changes = f"max(changes(ringproxy_ring_version{{{queries.RING}}}[$__rate_interval])) > 0"
     return (
         build.Dashboard(title)
@@ -30,9 +35,11 @@ def frame(title: str, uid: str, one_node: bool) -> build.Dashboard:
         .with_variable(
             build.DatasourceVariable("datasource").label("Data source").type("prometheus")
         )
-        # One job at a time, since each job is a ring of its own.
-        .with_variable(_variable("job", "ringproxy_ring_info"))
-        .with_variable(_any_of(_variable("instance", 'ringproxy_ring_info{job="$job"}')))
+        # One job and one pool at a time, since together they name a ring.
+        .with_variable(_listed("job", "ringproxy_ring_info"))
+        .with_variable(_computed("pool", queries.pools()))
+        .with_variable(unlabelled.hide(model.VariableHide.HIDE_VARIABLE))
+        .with_variable(_any_of(_listed("instance", f"ringproxy_ring_info{{{queries.POOL}}}")))
         .with_variable(node if one_node else _any_of(node))
         .annotation(
             build.AnnotationQuery()
@@ -42,23 +49,33 @@ def frame(title: str, uid: str, one_node: bool) -> build.Dashboard:
             .expr(changes)
         )
         .link(
-            build.DashboardLink("ringproxy")
-            .type(model.DashboardLinkType.DASHBOARDS)
-            .tags(["ringproxy"])
+            build.DashboardLink(f"ringproxy: {other}")
+            .type(model.DashboardLinkType.LINK)
+            .icon("dashboard")
+            .url(f"/d/ringproxy-{other}?{CHOICES}")
             .keep_time(True)
         )
     )
 
 
-def _variable(label: str, series: str) -> build.QueryVariable:
+def _variable(label: str, query: str) -> build.QueryVariable:
     return (
         build.QueryVariable(label)
         .label(label.capitalize())
         .datasource(SOURCE)
-        .query(f"label_values({series}, {label})")
+        .query(query)
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(model.VariableSort.NATURAL_ASC)
     )
+
+
+def _computed(label: str, expression: str) -> build.QueryVariable:
+    """A label's values in the result of an expression, which `label_values` does not take."""
+    return _variable(label, f"query_result({expression})").regex(f'/{label}="([^"]+)"/')
+
+
+def _listed(label: str, series: str) -> build.QueryVariable:
+    return _variable(label, f"label_values({series}, {label})")
 
 
 def _any_of(variable: build.QueryVariable) -> build.QueryVariable:

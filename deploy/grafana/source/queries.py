@@ -1,8 +1,28 @@
 """The PromQL that the dashboards share."""
 
-RING = 'job="$job", instance=~"$instance"'
+# \Q and \E quote the dots in a name. For $or_unlabelled, see below.
+POOL = r'job="$job", pool=~"\\Q$pool\\E$or_unlabelled"'
+RING = f'{POOL}, instance=~"$instance"'
 NODES = f'{RING}, node=~"$node"'
 NODE = f'{RING}, node="$node"'
+
+
+def pools() -> str:
+    """A series for each of the job's pools. Release 0.1.0 has only `default`, and no label."""
+
+    def seen(matcher: str) -> str:
+        series = f'ringproxy_ring_info{{job="$job", {matcher}}}'
+        return f"group by (pool) (last_over_time({series}[$__range]))"
+
+    labelled, unlabelled = seen('pool!=""'), seen('pool=""')
+    return f'{labelled} or label_replace({unlabelled}, "pool", "default", "", "")'
+
+
+def or_unlabelled() -> str:
+    """The end of POOL's pattern: `|` for `default`, to match no label too, and otherwise `()`."""
+    chosen = 'label_replace(vector(1), "pool", "$pool", "", "")'
+    plain = f'label_replace({chosen}, "or_unlabelled", "()", "", "")'
+    return f'label_replace({plain}, "or_unlabelled", "|", "pool", "default")'
 
 
 def rate(metric: str, selector: str) -> str:
