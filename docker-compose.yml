@@ -1,15 +1,5 @@
 # A whole deployment on one machine. docs/docker.md is the tour.
 
-x-ringproxy: &ringproxy
-  build: .
-  environment:
-    RINGPROXY_CONFIG: /etc/ringproxy/ringproxy.yml
-  read_only: true
-  tmpfs: [/tmp]
-  cap_drop: [ALL]
-  stop_grace_period: 35s  # longer than shutdown.timeout
-  restart: unless-stopped
-
 x-cache: &cache
   image: varnish:7.7.3-alpine
   command: [varnishd, -F, -a, ":6081", -f, /etc/varnish/default.vcl, -s, "malloc,64m"]
@@ -23,21 +13,27 @@ x-cache: &cache
 
 x-memcached: &memcached
   image: memcached:1.6.38-alpine
-  profiles: [memcached]
   restart: unless-stopped
 
 services:
   proxy:
-    <<: *ringproxy
+    build: .
+    environment:
+      RINGPROXY_CONFIG: /etc/ringproxy/ringproxy.yml
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    stop_grace_period: 35s  # longer than shutdown.timeout
+    restart: unless-stopped
     # The handoff port, 8082, is for the caches alone.
-    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081"]
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081", "127.0.0.1:8090:8090"]
     volumes:
       - ./deploy/compose/proxy.yml:/etc/ringproxy/ringproxy.yml:ro
       - proxy-state:/var/lib/ringproxy
     networks:
       default:
         ipv4_address: 172.29.86.10  # also in the ACL of default.vcl
-    depends_on: [origin, cache-1, cache-2, cache-3]
+    depends_on: [origin, cache-1, cache-2, cache-3, memcached-1, memcached-2, memcached-3]
 
   cache-1: *cache
   cache-2: *cache
@@ -93,15 +89,6 @@ services:
       - ./deploy/compose/traffic.py:/traffic.py:ro
     depends_on: [proxy]
 
-  memcached-proxy:
-    <<: *ringproxy
-    profiles: [memcached]
-    ports: ["127.0.0.1:8090:8080", "127.0.0.1:8091:8081"]
-    volumes:
-      - ./deploy/compose/memcached-proxy.yml:/etc/ringproxy/ringproxy.yml:ro
-      - memcached-proxy-state:/var/lib/ringproxy
-    depends_on: [memcached-1, memcached-2, memcached-3]
-
   memcached-1: *memcached
   memcached-2: *memcached
   memcached-3: *memcached
@@ -116,5 +103,4 @@ networks:
 
 volumes:
   proxy-state:
-  memcached-proxy-state:
   prometheus-data:

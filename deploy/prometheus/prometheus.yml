@@ -4,13 +4,8 @@ global:
 
 rule_files: [alerts.yml]
 
-# One job for each ring: the alerts and the dashboards compare the instances of a job.
+# One job for the instances that serve the same pools. The alerts and the dashboards compare them.
 scrape_configs:
   - job_name: ringproxy
     static_configs:
       - targets: ["proxy:8081"]
-
-  # Down, with no alert, until the memcached profile is started.
-  - job_name: ringproxy-memcached
-    static_configs:
-      - targets: ["memcached-proxy:8081"]

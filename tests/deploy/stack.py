@@ -10,6 +10,7 @@ import sys
 import requests
 from ruamel.yaml import YAML
 
+from tests.support.client import Client
 from tests.support.processes import REPOSITORY, Server, free_port, require, ringproxy_command
 from tests.support.proxy import Proxy
 from tests.support.servers import Nginx, Varnish
@@ -37,13 +38,13 @@ def mounts(service):
 class ComposeProxy(Proxy):
     """Runs as the image does, on its variables and the mounted file."""
 
-    def __init__(self, stack, service):
-        super().__init__(port=stack.ports[f"{service}:8080"])
-        self.admin_url = f"http://{stack.local(f'{service}:8081')}"
-        file = mounts(service)[SERVICES[service]["environment"]["RINGPROXY_CONFIG"]]
-        self.config_file.write_text(stack.local(file.read_text(), service))
+    def __init__(self, stack):
+        super().__init__(port=stack.ports["proxy:8080"])
+        self.admin_url = f"http://{stack.local('proxy:8081')}"
+        file = mounts("proxy")[SERVICES["proxy"]["environment"]["RINGPROXY_CONFIG"]]
+        self.config_file.write_text(stack.local(file.read_text()))
         self.env = {
-            name: stack.local(value, service).replace("/var/lib/ringproxy", str(self.directory))
+            name: stack.local(value).replace("/var/lib/ringproxy", str(self.directory))
             for name, value in IMAGE_VARIABLES.items()
         } | {"RINGPROXY_CONFIG": str(self.config_file)}
 
@@ -99,8 +100,7 @@ class Stack:
         """`exits` is the ExitStack that will stop the servers."""
         self._exits = exits
         addresses = [
-            *("origin:8000", "proxy:8080", "proxy:8081", "proxy:8082"),
-            *("memcached-proxy:8080", "memcached-proxy:8081"),
+            *("origin:8000", "proxy:8080", "proxy:8081", "proxy:8082", "proxy:8090"),
             *(f"{name}:6081" for name in CACHES),
             *(f"{name}:11211" for name in STORES),
         ]
@@ -118,16 +118,19 @@ class Stack:
         ]
         for node in nodes:
             node.wait_ready()
-        self.proxy = self._launch(ComposeProxy(self, "proxy"))
-        self.memcached_proxy = self._launch(ComposeProxy(self, "memcached-proxy"))
-        for server in (self.proxy, self.memcached_proxy, self.prometheus):
+        self.proxy = self._launch(ComposeProxy(self))
+        for server in (self.proxy, self.prometheus):
             server.wait_ready()
 
-    def local(self, text, service=None):
+    def local(self, text):
         """The text with loopback addresses. One that no service listens on is a KeyError."""
-        text = text.replace("0.0.0.0:", f"{service}:")
+        text = text.replace("0.0.0.0:", "proxy:")
         text = re.sub(r"\b\d+(\.\d+){3}(/\d+)?", "127.0.0.1", text)
         return re.sub(r"[\w.-]+:\d+\b", lambda found: f"127.0.0.1:{self.ports[found[0]]}", text)
+
+    def memcached(self):
+        """A client of that pool's listener."""
+        return Client(self.ports["proxy:8090"])
 
     def traffic(self, seconds):
         """Run the traffic profile's command, for less time. Return its output."""

@@ -8,7 +8,15 @@ from pathlib import Path
 
 from deploy.grafana.source.files import DIRECTORY, render_all
 from deploy.grafana.source.queries import POOL
-from tests.deploy.stack import CACHES, COMPOSE, DOCKERFILE, SERVICES, mounts, read_yaml
+from tests.deploy.stack import (
+    CACHES,
+    COMPOSE,
+    DOCKERFILE,
+    IMAGE_VARIABLES,
+    SERVICES,
+    mounts,
+    read_yaml,
+)
 from tests.support.processes import REPOSITORY, require
 
 ALERT_CASES = Path(__file__).with_name("alert_cases.yml")
@@ -18,7 +26,7 @@ ALERTS = {rule["alert"] for rule in GROUP["rules"] if "alert" in rule}
 
 def test_compose_accepts_the_file():
     command = [require("docker-compose", "docker-compose"), "--file", "docker-compose.yml"]
-    profiles = ["--profile", "traffic", "--profile", "memcached"]
+    profiles = ["--profile", "traffic"]
     subprocess.run([*command, *profiles, "config", "--quiet"], cwd=REPOSITORY, check=True)
 
 
@@ -31,6 +39,13 @@ def test_ports_are_published_on_loopback_and_the_handoff_port_not_at_all():
     assert {host for host, _, _ in ports} == {"127.0.0.1"}
     assert len({outside for _, outside, _ in ports}) == len(ports)
     assert "8082" not in {inside for _, _, inside in ports}
+
+
+def test_every_listener_is_published():
+    listeners = read_yaml(mounts("proxy")["/etc/ringproxy/ringproxy.yml"])["listeners"]
+    for address in [IMAGE_VARIABLES["RINGPROXY_LISTEN"], *(one["listen"] for one in listeners)]:
+        port = address.removeprefix("0.0.0.0:")
+        assert f"127.0.0.1:{port}:{port}" in SERVICES["proxy"]["ports"]
 
 
 def test_images_are_pinned():

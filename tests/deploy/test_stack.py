@@ -11,7 +11,15 @@ import pytest
 
 from config.settings import Settings
 from proxy.supervisor.setup import admin_token
-from tests.deploy.stack import DOCKERFILE, IMAGE_VARIABLES, ComposeProxy, Stack, mounts
+from tests.deploy.stack import (
+    CACHES,
+    DOCKERFILE,
+    IMAGE_VARIABLES,
+    STORES,
+    ComposeProxy,
+    Stack,
+    mounts,
+)
 from tests.support.processes import REPOSITORY, free_port, require, ringproxy_command, wait_until
 
 DASHBOARDS = sorted(mounts("grafana")["/etc/grafana/dashboards"].glob("*.json"))
@@ -21,7 +29,7 @@ DASHBOARDS = sorted(mounts("grafana")["/etc/grafana/dashboards"].glob("*.json"))
 def stack():
     with contextlib.ExitStack() as exits:
         yield (stack := Stack(exits))
-        assert "Traceback" not in stack.proxy.log + stack.memcached_proxy.log
+        assert "Traceback" not in stack.proxy.log
 
 
 def execute(proxy, command):
@@ -90,8 +98,14 @@ def test_the_spare_cache_joins_warm(stack):
 
 
 def test_the_memcached_pool_keeps_values(stack):
-    assert stack.memcached_proxy.request("PUT", "/greeting?ttl=60", body=b"hello").status == 204
-    assert stack.memcached_proxy.get("/greeting").body == b"hello"
+    with stack.memcached() as client:
+        assert client.request("PUT", "/greeting?ttl=60", body=b"hello").status == 204
+        response = client.get("/greeting")
+    assert response.body == b"hello" and response.fields["X-Ring-Node"] in STORES
+    assert stack.proxy.get("/greeting").fields["X-Ring-Node"] in CACHES
+    assert "memcached" in execute(stack.proxy, ringproxy_command("pools")).stdout
+    listing = execute(stack.proxy, ringproxy_command("nodes", "--pool", "memcached")).stdout
+    assert all(name in listing for name in STORES) and "cache-1" not in listing
 
 
 def test_the_health_check_passes(stack):
@@ -100,7 +114,11 @@ def test_the_health_check_passes(stack):
 
 def test_commands_in_the_container_find_the_generated_token(stack, run):
     # The stack's ports are taken, so this container is given its own.
-    proxy = ComposeProxy(stack, "memcached-proxy")
+    proxy = ComposeProxy(stack)
+    config = proxy.config_file.read_text()
+    for taken in ("proxy:8082", "proxy:8090"):
+        config = config.replace(stack.local(taken), f"127.0.0.1:{free_port()}")
+    proxy.config_file.write_text(config)
     proxy.env["RINGPROXY_ADMIN__LISTEN"] = proxy.admin_address
     proxy.env["RINGPROXY_LISTEN"] = f"127.0.0.1:{free_port()}"
     assert health_check(proxy) == 1
@@ -113,15 +131,14 @@ def test_commands_in_the_container_find_the_generated_token(stack, run):
     del proxy.env["RINGPROXY_ADMIN__TOKEN"]
 
     assert proxy.session.get(f"http://{proxy.admin_address}/nodes").status_code == 401
-    assert "memcached-1" in execute(proxy, ringproxy_command("nodes")).stdout
+    assert "cache-1" in execute(proxy, ringproxy_command("nodes")).stdout
     assert health_check(proxy) == 0
     assert proxy.stop() == 0  # One that was killed would hold up the other's resizes for a while.
 
 
 def test_promtool_accepts_the_metrics(stack):
     command = [require("promtool", "prometheus"), "check", "metrics"]
-    for proxy in (stack.proxy, stack.memcached_proxy):
-        subprocess.run(command, input=proxy.admin("GET", "/metrics").content, check=True)
+    subprocess.run(command, input=stack.proxy.admin("GET", "/metrics").content, check=True)
 
 
 def test_the_manual_lists_exactly_the_metrics(stack):
@@ -130,20 +147,47 @@ def test_the_manual_lists_exactly_the_metrics(stack):
     assert sorted(re.findall(r"(?m)^\| `(\w+)`", section)) == sorted(served)
 
 
+def test_the_image_has_a_listener_whose_port_no_other_may_take(stack, tmp_path):
+    (tmp_path / "ringproxy.yml").write_text(f"listeners: [{{listen: '{stack.proxy.address}'}}]")
+    checked = execute(stack.proxy, ringproxy_command("check", tmp_path / "ringproxy.yml"))
+    assert checked.returncode == 2
+    assert f"are both {stack.proxy.address}" in checked.stderr
+
+
+def test_the_dashboards_offer_the_nodes_of_the_chosen_pool_only(stack):
+    prometheus, dashboard = stack.prometheus, json.loads(DASHBOARDS[0].read_text())
+    wait_until(lambda: prometheus.values("up") == [1, 1])
+    (node,) = [
+        variable for variable in dashboard["templating"]["list"] if variable["name"] == "node"
+    ]
+
+    def nodes(job, pool):
+        values = choose_variables(prometheus, dashboard, job=job, pool=pool)
+        return set(options_of(prometheus, node, values))
+
+    assert nodes("ringproxy", "memcached") == set(STORES)
+    assert nodes("ringproxy", "default") <= set(CACHES)
+    assert nodes("unlabelled", "default") <= set(CACHES)
+    # Series without the label belong to no other pool.
+    values = choose_variables(prometheus, dashboard, job="ringproxy", pool="memcached")
+    assert options_of(prometheus, node, values | {"job": "unlabelled"}) == []
+
+
 def test_every_query_of_the_dashboards_returns_data(stack):
     prometheus = stack.prometheus
-    rings = [(job, "default") for job in ("ringproxy", "ringproxy-memcached", "unlabelled")]
-    wait_until(lambda: prometheus.values("up") == [1, 1, 1])
+    rings = [("ringproxy", "default"), ("ringproxy", "memcached"), ("unlabelled", "default")]
+    wait_until(lambda: prometheus.values("up") == [1, 1])
 
-    # A change for the annotation to show, which leaves each job with a ring of its own.
+    # A change for the annotation to show, in each pool.
     stack.proxy.call("PATCH", "/nodes/cache-1", {"weight": 2})
-    stack.memcached_proxy.call("PATCH", "/nodes/memcached-1", {"weight": 2})
+    stack.proxy.call("PATCH", "/nodes/memcached-1?pool=memcached", {"weight": 2})
     empty = []
 
     def all_have_data():
         assert re.fullmatch(r"200: \d+\n", stack.traffic(seconds=0.5))
-        for number in range(20):
-            stack.memcached_proxy.get(f"/key-{number}")
+        with stack.memcached() as client:
+            for number in range(20):
+                client.get(f"/key-{number}")
         empty[:] = [query for ring in rings for query in empty_queries(prometheus, *ring)]
         return not empty
 
