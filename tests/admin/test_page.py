@@ -1,6 +1,7 @@
 """The ring page, in headless Chromium."""
 
 import re
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -140,6 +141,78 @@ def test_traffic_and_health_are_live_and_markup_stays_text(page, proxy, addresse
     expect(page.locator("main img, dialog img")).to_have_count(0)
     press(page.locator("#change"), "Remove")
     expect(row(page, MARKUP)).to_have_count(0)
+
+
+def test_one_pool_is_shown_without_links_or_a_name(page, proxy):
+    expect(page.locator("#pools")).to_be_hidden()
+    assert (page.url, page.title()) == (f"{proxy.admin_url}/", "ringproxy")
+
+
+@pytest.fixture
+def pooled(run, addresses):
+    """No pool is named `default`, and both have a node named a."""
+    pools = {
+        "pages": {"nodes": [f"a={addresses[0]}", f"b={addresses[1]}"]},
+        "static": {"nodes": [f"a={addresses[2]}", f"dead=127.0.0.1:{free_port()}"]},
+    }
+    proxy = Proxy()
+    for name in ("listen", "nodes", "upstream"):
+        del proxy.settings[name]
+    proxy.configure(pools=pools, listeners=[{"listen": proxy.address, "pool": "pages"}])
+    return run(proxy)
+
+
+@pytest.fixture
+def fresh_tab(browser):
+    with browser.new_page() as tab:
+        faults = []
+        tab.on("pageerror", lambda error: faults.append(str(error)))
+        yield tab
+    assert not faults
+
+
+def test_each_pool_has_a_link_and_gets_its_own_calls(fresh_tab, pooled, addresses):
+    page, links = fresh_tab, fresh_tab.locator("#pools a")
+    page.goto(pooled.admin_url)
+    expect(links).to_have_text(["pages ● 2/2", "static ● 1/2"])
+    expect(page.locator("#nodes .node")).to_have_text(["a", "b"])
+    expect(page).to_have_url(f"{pooled.admin_url}/?pool=pages")
+
+    links.last.click(delay=1200)  # The press outlasts a refresh of the links.
+    expect(page).to_have_url(f"{pooled.admin_url}/?pool=static")
+    expect(page.locator("#pools [aria-current] b")).to_have_text("static")
+    expect(row(page, "a")).to_contain_text(addresses[2])
+    key = next(key for n in range(99) if Ring(["a", "dead"]).owner(key := f"/{n}") == "dead")
+    page.get_by_label("Where does a key land?").fill(key)
+    expect(page.locator("#location b")).to_have_text("dead")
+
+    press(row(page, "a"), "Remove")
+    expect(page.locator("#change")).to_contain_text("Pool static")
+    press(page.locator("#change"), "Remove")
+    expect(links).to_have_text(["pages ● 2/2", "static ● 0/1"])
+    for pool, names in {"pages": ["a", "b"], "static": ["dead"]}.items():
+        assert [
+            node["name"] for node in pooled.call("GET", f"/nodes?pool={pool}")["nodes"]
+        ] == names
+
+
+def test_a_pool_that_never_was_or_is_removed_is_said_to_be_missing(fresh_tab, pooled):
+    page, trouble = fresh_tab, fresh_tab.locator("#trouble")
+    page.goto(f"{pooled.admin_url}/?{urlencode({'pool': MARKUP})}")
+    expect(trouble).to_contain_text(f"There is no pool named “{MARKUP}”")
+    expect(page.locator("main")).to_be_hidden()
+
+    page.get_by_role("link", name="static").click()
+    press(page, "Add node")
+    pooled.configure(pools={"pages": pooled.settings["pools"]["pages"]})
+    pooled.restart()
+    expect(trouble).to_contain_text("There is no pool named “static”")
+    expect(page.locator("main")).to_be_hidden()
+    expect(page.locator("#change")).to_be_hidden()
+
+    page.get_by_role("link", name="pages").click()
+    expect(page.locator("#serving")).to_have_text("2/2")
+    expect(page.locator("#pools")).to_be_hidden()
 
 
 def test_the_page_needs_no_token_and_cannot_be_framed(proxy):

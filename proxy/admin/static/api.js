@@ -1,6 +1,7 @@
 // Calling the admin API. Paths are relative, so the page also works under a prefix.
 
 import { $ } from "./dom.js";
+import { pool } from "./pools.js";
 
 const TOKEN = "ringproxy-token";
 let asking = null;
@@ -16,8 +17,17 @@ export async function get(path, query = {}) {
   return (await call("GET", path, { query })).answer;
 }
 
-/** Resolves to `{answer, etag}`. If the token is needed, it is asked for until it is right. */
-export async function call(method, path, { query = {}, body, ifMatch } = {}) {
+export async function getPools() {
+  return (await send("GET", "pools")).answer.pools;
+}
+
+/** A call about the page's pool. Resolves to `{answer, etag}`. */
+export function call(method, path, options = {}) {
+  return send(method, path, { ...options, query: { ...options.query, pool } });
+}
+
+/** If the token is needed, it is asked for until it is right. */
+async function send(method, path, { query = {}, body, ifMatch } = {}) {
   const search = new URLSearchParams(query).toString();
   for (;;) {
     const token = sessionStorage.getItem(TOKEN);

@@ -3,6 +3,7 @@
 import { call, get } from "./api.js";
 import { $, html, nodeLabel } from "./dom.js";
 import { count, duration, percent } from "./format.js";
+import { hasSeveral, pool } from "./pools.js";
 
 const ROWS = 6;
 
@@ -53,6 +54,7 @@ function propose(proposed) {
   form.reset();
   forget();
   $("#change-title").textContent = change.title ?? `${change.verb} ${change.name}?`;
+  $("#change-pool").textContent = hasSeveral ? `Pool ${pool}` : "";
   $("#change-about").textContent = change.about;
   const fieldset = form.querySelector("fieldset");
   fieldset.hidden = fieldset.disabled = !change.hasForm;

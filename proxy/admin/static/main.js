@@ -1,11 +1,12 @@
 // The ring page: reads the admin API over and over, and hands what it gets to each part.
 
-import { get } from "./api.js";
+import { get, getPools } from "./api.js";
 import { $, hueOf, setText } from "./dom.js";
 import { count, duration, percent, rate } from "./format.js";
 import { showHotKeys } from "./hot-keys.js";
 import { onNewHealth, onNewRing } from "./locate.js";
 import { byName, showNodes } from "./nodes.js";
+import { NoSuchPool, showPools } from "./pools.js";
 import { drawRim, drawWedges } from "./ring.js";
 import { hitRatio, ratesAfter } from "./traffic.js";
 
@@ -19,6 +20,7 @@ let isDue = false;
 let wake = () => {};
 
 async function refresh() {
+  showPools(await getPools());
   const { version, nodes, transition } = await get("nodes");
   const [traffic, hot] = await Promise.all([get("traffic"), get("hot-keys")]);
   nodeCount = nodes.length;
@@ -69,6 +71,18 @@ function showTransition(transition) {
   setText($("#remainder"), facts.filter(Boolean).join(" · "));
 }
 
+function showTrouble(error) {
+  if (error instanceof NoSuchPool) {
+    $("main").hidden = true;
+    $("#change").close();
+    setText($("#identity"), "");
+    setText($("#trouble"), error.message);
+  } else {
+    $("main").classList.add("stale");
+    setText($("#trouble"), `Not up to date: ${error.message}. Trying again.`);
+  }
+}
+
 function refreshNow() {
   isDue = true;
   wake();
@@ -90,8 +104,7 @@ for (;;) {
     }
   } catch (error) {
     ring = null; // The proxy may come back with another ring under the same version.
-    $("main").classList.add("stale");
-    setText($("#trouble"), `Not up to date: ${error.message}. Trying again.`);
+    showTrouble(error);
   }
   if (isDue) continue;
   await new Promise((resolve) => {
