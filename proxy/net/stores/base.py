@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -238,8 +238,11 @@ class StoreConnection(Connection):
     def has_swapped(reply: Any) -> bool:
         raise NotImplementedError
 
-    def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
-        """Every key with the prefix, some at a time. Nothing else may be asked meanwhile."""
+    async def scan(self, prefix: bytes, take: Callable[[list[bytes]], bool]) -> bool:
+        """Give `take` every key with the prefix, some at a time. If it returns False, so does this.
+
+        Nothing else may be asked meanwhile, or after such a stop.
+        """
         raise NotImplementedError
 
     async def look(

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -226,7 +226,7 @@ class Memcached(StoreConnection):
         await self.ask([b"mn\r\n"], timeout, writes=counted)  # to raise the count
         return done
 
-    async def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
+    async def scan(self, prefix: bytes, take: Callable[[list[bytes]], bool]) -> bool:
         self._dump = dump = asyncio.StreamReader()
         dump.set_transport(self.transport)
         deadline = time.monotonic() + BATCH_TIMEOUT
@@ -237,13 +237,14 @@ class Memcached(StoreConnection):
             while not last:
                 *lines, partial = (partial + await _read_some(dump, partial)).split(b"\n")
                 keys = (line.partition(b" ")[0][4:] for line in lines if line[:4] == b"key=")
-                yield [key for key in map(unquote_to_bytes, keys) if key.startswith(prefix)]
+                if not take([key for key in map(unquote_to_bytes, keys) if key.startswith(prefix)]):
+                    return False
                 # From 1.6.43 on, a dump begins with OK.
                 if lines and not lines[-1].startswith((b"key=", b"OK")):
                     last = lines[-1].strip()
             if last == b"END":
                 self._dump = None
-                return
+                return True
             # The crawler does one job at a time, and none while the hash table grows.
             if not last.startswith((b"BUSY", b"ERROR locked")) or time.monotonic() > deadline:
                 raise NodeError(store_error(last.decode(errors="replace")))

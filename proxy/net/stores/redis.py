@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha1
 from typing import Any, NamedTuple
 
@@ -154,16 +154,17 @@ class Redis(StoreConnection):
     def has_swapped(reply: Any) -> bool:
         return bool(reply)
 
-    async def scan(self, prefix: bytes) -> AsyncGenerator[list[bytes], None]:
+    async def scan(self, prefix: bytes, take: Callable[[list[bytes]], bool]) -> bool:
         pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", prefix) + b"*"
         cursor = b"0"
         while True:
             # A key of another type was not written through the proxy.
             command = ("SCAN", cursor, "MATCH", pattern, "COUNT", 1000, "TYPE", "string")
             ((cursor, keys),) = await self.ask([pack_command(command)])
-            yield keys
+            if not take(keys):
+                return False
             if cursor == b"0":
-                return
+                return True
 
     async def look(
         self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT

@@ -95,11 +95,7 @@ class StoreClients:
 
     async def is_empty(self, endpoint: Endpoint) -> bool:
         with contextlib.closing(await self.connect(endpoint)) as connection:
-            async with contextlib.aclosing(connection.scan(self.prefix)) as scan:
-                async for keys in scan:
-                    if any(RESERVED not in key for key in keys):
-                        return False
-        return True
+            return await connection.scan(self.prefix, lambda keys: all(RESERVED in k for k in keys))
 
     @contextlib.asynccontextmanager
     async def listing(
@@ -109,10 +105,14 @@ class StoreClients:
         with contextlib.closing(
             KeyList(self.prefix, self.foreign_prefixes, self._directory)
         ) as listed:
+
+            def take(keys: list[bytes]) -> bool:
+                listed.add([key for key in keys if RESERVED in key or wanted(key)])
+                return True
+
             try:
                 with contextlib.closing(await self.connect(endpoint)) as connection:
-                    async for keys in connection.scan(self.prefix):
-                        listed.add([key for key in keys if RESERVED in key or wanted(key)])
+                    await connection.scan(self.prefix, take)
             except OSError as error:
                 raise unfit(f"there is no room to list the node's keys: {error}") from None
             yield listed
