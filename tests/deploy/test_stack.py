@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -67,9 +68,14 @@ def choose_variables(prometheus, dashboard, **chosen):
     return values
 
 
-def empty_queries(prometheus, job, pool):
+def as_first_released(file):
+    name = f"5e9519e:{file.relative_to(REPOSITORY)}"
+    return subprocess.check_output([require("git", "git"), "show", name], cwd=REPOSITORY)
+
+
+def empty_queries(prometheus, job, pool, read=Path.read_bytes):
     for file in DASHBOARDS:
-        dashboard = json.loads(file.read_text())
+        dashboard = json.loads(read(file))
         values = choose_variables(prometheus, dashboard, job=job, pool=pool)
         targets = [target for panel in dashboard["panels"] for target in panel.get("targets", ())]
         for target in [*targets, *dashboard["annotations"]["list"]]:
@@ -194,6 +200,7 @@ def test_every_query_of_the_dashboards_returns_data(stack):
     with contextlib.suppress(TimeoutError):
         wait_until(all_have_data, timeout=60)
     assert empty == []
+    assert list(empty_queries(prometheus, "ringproxy", "default", as_first_released)) == []
 
     def rules():
         return [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
