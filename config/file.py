@@ -26,11 +26,17 @@ class FileError(Exception):
     """The file cannot be used. The message does not name it."""
 
 
-def read_file(file: Path) -> dict[str, Any]:
+def read_content(file: Path) -> bytes:
+    """Raise OSError if it cannot be read."""
+    with file.open("rb") as stream:
+        return stream.read(MAX_BYTES + 1)
+
+
+def read_file(file: Path, data: bytes | None = None) -> dict[str, Any]:
+    """`data` is its content, if that has been read already."""
     yaml = yaml_reader()
     try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+        data = read_content(file) if data is None else data
         if len(data) > MAX_BYTES:
             raise FileError("is larger than the limit of 1 MiB")
         # The parser's warnings show the lines that they are about.

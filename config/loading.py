@@ -24,11 +24,14 @@ class ConfigError(Exception):
 
 
 def load_settings(
-    file: Path | None = None, flags: Mapping[str, Any] | None = None, is_serving: bool = False
+    file: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    is_serving: bool = False,
+    content: bytes | None = None,
 ) -> Settings:
-    """Load and validate the settings. `flags` is nested like the file."""
+    """`flags` is nested like the file. `content` is the file's, if it has been read already."""
     sources = [
-        (str(file or ""), _read_file(file) if file else {}),
+        (str(file or ""), _read_file(file, content) if file else {}),
         ("environment", _read_environment()),
         ("command line", flags or {}),
     ]
@@ -62,9 +65,9 @@ def _validate(sources: Sequence[tuple[str, Mapping[str, Any]]], directory: Path)
         raise ConfigError("\n".join(lines)) from None
 
 
-def _read_file(file: Path) -> dict[str, Any]:
+def _read_file(file: Path, content: bytes | None) -> dict[str, Any]:
     try:
-        return read_file(file)
+        return read_file(file, content)
     except FileError as error:
         raise ConfigError(f"{file}: {error}") from None
 

@@ -89,7 +89,7 @@ async def run_demo(listen: str | None, admin: str | None) -> None:
         def on_ready() -> None:
             stack.callback(asyncio.create_task(show()).cancel)
 
-        await run_proxy(lambda _: settings, on_ready=on_ready)
+        await run_proxy(lambda *_: settings, on_ready=on_ready)
 
 
 def _free_address(preferred_port: int) -> str:

@@ -14,9 +14,8 @@ def main() -> None:
     # Or else importing numpy starts a thread for each CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.argv[1:2] == ["serve"]:
-        # No reload is lost: the settings are read only after the real handler is in place.
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        # They wait for their handlers.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP, signal.SIGUSR2])
         gc.disable()  # until the imports are over, which leave nothing to collect
     try:
         from proxy.cli.main import app

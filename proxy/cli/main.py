@@ -48,6 +48,7 @@ def serve(
     """Run the proxy."""
     from config.loading import load_settings
     from proxy.cli.service import check_handover, run_proxy
+    from proxy.supervisor.upgrade import Installed
 
     given = {
         "nodes": node,
@@ -59,8 +60,8 @@ def serve(
     flags = {name: value for name, value in given.items() if value}
     read_settings = partial(load_settings, config, flags)
     # Links are not followed, so that one which is moved to a new release counts as its install.
-    command = [os.path.abspath(sys.argv[0]), *sys.argv[1:]]
-    _run(check_handover(read_settings) if is_check else run_proxy(read_settings, command))
+    installed = Installed([os.path.abspath(sys.argv[0]), *sys.argv[1:]], config)
+    _run(check_handover(read_settings) if is_check else run_proxy(read_settings, installed))
 
 
 @app.command()

@@ -20,22 +20,26 @@ from proxy.supervisor.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 
+# Takes whether the proxy is serving already, and what to take for the file's content, if anything.
+ReadSettings = Callable[[bool, bytes | None], Settings]
+
+
 async def run_proxy(
-    read_settings: Callable[[bool], Settings],
-    command: list[str] | None = None,
+    read_settings: ReadSettings,
+    installed: upgrade.Installed | None = None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     """Serve until SIGINT or SIGTERM. A second one cuts the shutdown short.
 
-    `read_settings` is told whether the proxy is serving already.
-    An upgrade runs `command` in this process, and so does not return.
+    An upgrade runs the installed release in this process, and so does not return.
     """
     signals = _Signals()
-    handover, settings = Handover.take(), read_settings(False)
+    handover = Handover.take()
+    settings = read_settings(False, bytes.fromhex(handover.config) if handover else None)
     for warning in [*environment_warnings(), *settings.warnings()]:
         log.warning("%s", warning)
     supervisor = Supervisor(settings, handover, on_new_code=signals.upgrade.set)
-    control = Control(supervisor, lambda: read_settings(True), command)
+    control = Control(supervisor, lambda: read_settings(True, None), installed)
     async with contextlib.AsyncExitStack() as stack:
         try:
             await stack.enter_async_context(supervisor.running())
@@ -54,16 +58,17 @@ async def run_proxy(
                 signals.stop.clear()
                 return await _first(_wind_down(control), signals.stop.wait())
             systemd.notify("RELOADING")
-        assert command is not None
-        await upgrade.hand_over(supervisor, command, signals.stop.is_set)
+        assert control.successor is not None
+        await upgrade.hand_over(supervisor, control.successor, signals.pending)
 
 
-async def check_handover(read_settings: Callable[[bool], Settings]) -> None:
+async def check_handover(read_settings: ReadSettings) -> None:
     """What the running proxy asks of the installed release, before an upgrade."""
     if (handover := Handover.take()) is None:
         raise StartError(f"{upgrade.CHECK_OPTION} is for the proxy's own use")
-    await upgrade.check_handover(handover, read_settings(True))
-    print(RELEASE)
+    settings = read_settings(True, bytes.fromhex(handover.config))
+    await upgrade.check_handover(handover, settings)
+    print(RELEASE, *settings.all_pools)
 
 
 class _Signals:
@@ -73,6 +78,10 @@ class _Signals:
         for number, event in zip(upgrade.SIGNALS, events, strict=True):
             asyncio.get_running_loop().add_signal_handler(number, event.set)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, upgrade.SIGNALS)
+
+    def pending(self) -> list[int]:
+        events = {signal.SIGTERM: self.stop, signal.SIGHUP: self.reload}
+        return [number for number, event in events.items() if event.is_set()]
 
 
 async def _obey(asked: asyncio.Event, action: Callable[[], Awaitable[object]]) -> None:

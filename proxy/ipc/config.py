@@ -25,6 +25,7 @@ class ListenerConfig:
     pool: str
     certificates: tuple[Certificate, ...] = ()
     proxy_protocol: bool = False
+    routing: str = ""  # a digest of which caches it leads to
     is_handoff: bool = False
 
 

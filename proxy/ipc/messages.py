@@ -118,6 +118,7 @@ class Invalidation:
     payload: bytes
     store: str | None  # its id
     is_optional: bool = False  # The client will be told that its write has failed.
+    routed_by: tuple[str, str] = ("", "")  # a purge's listener, and that one's `routing`
 
 
 @dataclass(frozen=True)

@@ -82,3 +82,6 @@ BEHIND: Final = Failure(Cause.NOT_NOW, "this instance is not sure of the stores'
 RING_CHANGING: Final = Failure(Cause.NOT_NOW, "an instance has yet to take up the new ring")
 CONTENDED: Final = Failure(Cause.NOT_NOW, "the key keeps changing; try again")
 NO_POOL: Final = Failure(Cause.UNAVAILABLE, "the pool has been removed")
+OTHER_ROUTES: Final = Failure(
+    Cause.NOT_NOW, "the routes are changing, or differ between instances; send the purge again"
+)

@@ -3,6 +3,7 @@
 from config.pool import DEFAULT_POOL
 from config.settings import Settings
 from proxy.net.dialing import Dialer
+from proxy.supervisor.routing import routings_of
 from proxy.supervisor.tasks import Tasks
 
 
@@ -24,4 +25,5 @@ class PoolContext:
             self.etcd = etcd.model_copy(update={"prefix": f"{etcd.prefix.rstrip('/')}/~{own}"})
         self.takes_purges = self.settings.uses("purge.") and instance.allows_purges
         self.listen = next(iter(instance.all_listeners.values())).listen
+        self.routings = routings_of(instance)
         self.dialer = Dialer(self.settings.upstream.ca_file)

@@ -11,7 +11,7 @@ from proxy.supervisor.errors import Conflict, Invalid, OutcomeUnknown, StartErro
 from proxy.supervisor.reload import Reloaded, reload
 from proxy.supervisor.supervisor import Supervisor
 from proxy.supervisor.tasks import together
-from proxy.supervisor.upgrade import ask_installed
+from proxy.supervisor.upgrade import Installed, Successor, ask_installed
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +23,15 @@ class Control:
         self,
         supervisor: Supervisor,
         read_settings: Callable[[], Settings],
-        command: list[str] | None,
+        installed: Installed | None,
     ) -> None:
-        """`command` is what runs the installed release, if anything does."""
         self.supervisor = supervisor
         self.has_reloaded = True  # unless the last attempt has failed
         self.must_hand_over = asyncio.Event()
+        self.successor: Successor | None = None  # from then on
         self.lock = asyncio.Lock()
         self._read_settings = read_settings
-        self._command = command
+        self._installed = installed
 
     async def reload(self) -> Reloaded:
         """The access log is reopened whatever the outcome."""
@@ -59,18 +59,18 @@ class Control:
 
     async def upgrade(self) -> str:
         """Check the installed release, and return it. Whoever runs the proxy then hands over."""
-        if self._command is None:
+        if self._installed is None:
             raise Conflict("only `ringproxy serve` can be upgraded")
         async with self.lock:
             self._refuse_if_ending("upgrade")
             await together(pool.prepare_handover() for pool in self.supervisor.pools.all)
             try:
-                release = await ask_installed(self.supervisor, self._command)
+                self.successor = successor = await ask_installed(self.supervisor, self._installed)
             except StartError as error:
                 raise _refusal("upgrade", error) from None
-            log.info("upgrade: handing over to %s", release)
+            log.info("upgrade: handing over to %s", successor.release)
             self.must_hand_over.set()
-            return release
+            return successor.release
 
     def _refuse_if_ending(self, action: str) -> None:
         if self.supervisor.is_stopping or self.must_hand_over.is_set():

@@ -25,6 +25,7 @@ class HandedSocket(BaseModel):
 class HandedPool(BaseModel):
     state: str  # the stored document
     oldest_epoch: int  # of any write that the workers may have open
+    etcd_trouble: str | None
     is_whole: bool  # The journal has every node's cursor, so only its repeats are outstanding.
 
 
@@ -34,6 +35,7 @@ class Handover(BaseModel):
     schema_version: int  # of the SQLite files
     fixed: Fixed
     settings_digest: str
+    config: str  # the file's content in hex, so that what has been checked is what is used
     via: str
     sockets: list[HandedSocket]
     pools: dict[str, HandedPool]

@@ -36,7 +36,7 @@ def set_up(settings: Settings, held: Sockets, via: str) -> Setup:
     config = worker_config(settings, file_limit, via.encode())
     tls = settings.admin.tls
     admin_tls = server_context((read_certificate("admin.tls", tls),)) if tls else None
-    if etcd := settings.state.etcd:
+    if (etcd := settings.state.etcd) and (etcd.ca_file or etcd.tls):
         client_context("state.etcd", etcd.ca_file, etcd.tls)
     token = admin_token(settings)
     wanted = {

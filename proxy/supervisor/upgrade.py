@@ -12,10 +12,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
+from config.file import read_content
 from config.fixed import fixed_changes, fixed_settings
 from config.settings import Settings
 from proxy.net.files import nameless_file
@@ -42,9 +43,32 @@ CHECK_TIMEOUT = 40
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2)
 
 
-async def ask_installed(supervisor: Supervisor, command: list[str]) -> str:
-    """Return the installed release. Raise StartError, with its reason, if it cannot take over."""
-    handover = _describe(supervisor, [])
+@dataclass(frozen=True)
+class Installed:
+    """How to run the installed release."""
+
+    command: list[str]
+    config_file: Path | None
+
+
+@dataclass(frozen=True)
+class Successor:
+    """The installed release, once it has said that it can take over."""
+
+    command: list[str]
+    config: bytes
+    release: str
+    pools: list[str]
+
+
+async def ask_installed(supervisor: Supervisor, installed: Installed) -> Successor:
+    """Raise StartError, with its reason, if it cannot take over."""
+    command, path = installed.command, installed.config_file
+    try:
+        config = await asyncio.to_thread(read_content, path) if path else b""
+    except OSError as error:
+        raise StartError(f"{path}: {error.strerror}") from None
+    handover = _describe(supervisor, [], config)
     with nameless_file(handover.model_dump_json().encode()) as file:
         try:
             result = await asyncio.to_thread(
@@ -63,7 +87,8 @@ async def ask_installed(supervisor: Supervisor, command: list[str]) -> str:
         own = [line.removeprefix("ringproxy: ") for line in lines if line.startswith("ringproxy: ")]
         words = "\n".join(own[:20] or lines[-5:]) or f"status {result.returncode}"
         raise StartError(f"the installed release cannot take over: {words}")
-    return result.stdout.decode(errors="replace").strip()
+    release, *pools = result.stdout.decode(errors="replace").split() or ["another release"]
+    return Successor(command, config, release, pools)
 
 
 async def check_handover(handover: Handover, settings: Settings) -> None:
@@ -99,31 +124,33 @@ async def check_handover(handover: Handover, settings: Settings) -> None:
 
 
 async def hand_over(
-    supervisor: Supervisor, command: list[str], must_stop: Callable[[], bool]
+    supervisor: Supervisor, successor: Successor, pending: Callable[[], list[int]]
 ) -> NoReturn:
-    """Call once the admin API has stopped. `must_stop` says if SIGTERM has come meanwhile."""
+    """Call once the admin API has stopped. `pending` gives the signals not yet obeyed."""
     pools = supervisor.pools.all
     await together(pool.pause() for pool in pools)
     await supervisor.tasks.cancel()
     await supervisor.workers.collect()  # This gives the longest leases that there are.
     workers = await supervisor.workers.detach()
-    await together(pool.close(pool.context.name not in supervisor.pools.by_name) for pool in pools)
+    # Its stamps are left to lapse, since old workers may still use a pool that goes.
+    await together(p.cluster.peers.leave() for p in pools if p.context.name not in successor.pools)
+    await together(pool.close(is_leaving=False) for pool in pools)
     if supervisor.access_log:
         supervisor.access_log.close()
-    handover = _describe(supervisor, workers)
+    handover = _describe(supervisor, workers, successor.config)
     file = nameless_file(handover.model_dump_json().encode())
     for fd in (file.fileno(), *(sock.fd for sock in handover.sockets), *handover.workers.values()):
         os.set_inheritable(fd, True)
     # They stay pending until the new release has its handlers, and would kill it meanwhile.
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     await asyncio.sleep(0.001)
-    if must_stop():
-        signal.raise_signal(signal.SIGTERM)
+    for number in pending():
+        signal.raise_signal(number)
     sys.stderr.flush()
-    os.execve(command[0], command, os.environ | {VARIABLE: str(file.fileno())})
+    os.execve(successor.command[0], successor.command, os.environ | {VARIABLE: str(file.fileno())})
 
 
-def _describe(supervisor: Supervisor, workers: list[WorkerHandle]) -> Handover:
+def _describe(supervisor: Supervisor, workers: list[WorkerHandle], config: bytes) -> Handover:
     def describe_pool(name: str, pool: Pool) -> HandedPool:
         epochs = [
             worker.statuses[name].oldest_epoch for worker in workers if name in worker.statuses
@@ -131,6 +158,7 @@ def _describe(supervisor: Supervisor, workers: list[WorkerHandle]) -> Handover:
         return HandedPool(
             state=pool.changes.state.dump().decode(),
             oldest_epoch=min(epochs, default=pool.changes.state.membership.epoch),
+            etcd_trouble=pool.cluster.peers.trouble,
             is_whole=pool.cluster.accounts.journal.is_written,
         )
 
@@ -138,6 +166,7 @@ def _describe(supervisor: Supervisor, workers: list[WorkerHandle]) -> Handover:
         schema_version=SCHEMA_VERSION,
         fixed=fixed_settings(supervisor.settings),
         settings_digest=digest_of(supervisor.settings),
+        config=config.hex(),
         via=supervisor.via,
         sockets=[
             HandedSocket(fd=sock.fileno(), address=sock.address, is_given=sock.is_given)

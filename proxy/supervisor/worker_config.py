@@ -9,6 +9,7 @@ from config.showing import show_settings
 from proxy.ipc.config import ClientConfig, ListenerConfig, Route, WorkerConfig
 from proxy.protocols.http1.addresses import Networks
 from proxy.supervisor.pools.building import pool_config
+from proxy.supervisor.routing import routings_of
 from proxy.supervisor.tls import read_certificate, read_certificates
 
 MAX_HELD_BYTES = 256 << 20
@@ -50,9 +51,13 @@ def check_files(settings: Settings) -> None:
 
 
 def _listeners(settings: Settings) -> dict[str, ListenerConfig]:
+    routings = routings_of(settings)
     listeners = {
         str(listener.listen): ListenerConfig(
-            listener.pool, read_certificates(f"{prefix}tls", listener.tls), listener.proxy_protocol
+            listener.pool,
+            read_certificates(f"{prefix}tls", listener.tls),
+            listener.proxy_protocol,
+            routings.get(str(listener.listen), ""),
         )
         for prefix, listener in settings.all_listeners.items()
     }

@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import sys
+from typing import Any
 
 import uvloop
 
@@ -42,7 +43,14 @@ def main() -> None:
 
 def _work(fds: list[int]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    sys.unraisablehook = _unless_a_bad_name
     uvloop.run(serve(*(socket.socket(fileno=fd) for fd in fds)))
+
+
+def _unless_a_bad_name(error: Any) -> None:
+    """The ssl module reports this for each client that asks for a name which is not ASCII."""
+    if not (error.exc_type is UnicodeDecodeError and isinstance(error.object, bytes)):
+        sys.__unraisablehook__(error)
 
 
 def _reap(*_: object) -> None:

@@ -22,6 +22,16 @@ def build_pool(name: str, config: PoolConfig, context: Context) -> Pool:
     return HttpPool(name, context)
 
 
+def suits(pool: Pool, config: PoolConfig) -> bool:
+    """Whether a pool's keys would mean the same under these settings."""
+    if isinstance(pool, StorePool) and isinstance(config, StorePoolConfig):
+        return (pool.config.protocol, pool.config.key_prefix) == (
+            config.protocol,
+            config.key_prefix,
+        )
+    return not (isinstance(pool, StorePool) or isinstance(config, StorePoolConfig))
+
+
 def destination(pool: Pool, purge_methods: frozenset[bytes]) -> Destination:
     """For the pool's present settings. `purge_methods` are those of every pool."""
     if isinstance(pool, StorePool):

@@ -38,11 +38,12 @@ class Outbox:
         then: Callable[[Receipt], None],
         store: str | None = None,
         is_optional: bool = False,
+        routed_by: tuple[str, str] = ("", ""),
     ) -> None:
         """Have an invalidation seen through, for one store or for all of a pool's nodes."""
         if len(self._awaited) >= MAX_AWAITED:
             return then(Receipt(failure=failures.TOO_MANY_INVALIDATIONS))
-        message = Invalidation(next(self._tickets), pool, payload, store, is_optional)
+        message = Invalidation(next(self._tickets), pool, payload, store, is_optional, routed_by)
         self._awaited[message.ticket] = message, then
         self._send(message)
 

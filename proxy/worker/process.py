@@ -52,11 +52,14 @@ class WorkerProcess:
         self._spare_files = _open_spare_files()
 
     async def run(self) -> None:
-        obeying = asyncio.create_task(self._obey())
+        obeying, pools = asyncio.create_task(self._obey()), 0
         while not (obeying.done() or self._has_finished()):
             await asyncio.wait([obeying], timeout=SWEEP_INTERVAL)
             self._worker.sweep(perf_counter())
             self._send_access_log()
+            if self._worker.pool_count < pools:
+                gc.collect()  # A pool is full of cycles, and its rings hold descriptors.
+            pools = self._worker.pool_count
         if not obeying.cancel():
             obeying.result()
         # The supervisor must know of the last writes, for stores that return later.
@@ -103,9 +106,7 @@ class WorkerProcess:
         elif isinstance(command, Configure):
             self._configure(command)
         elif isinstance(command, Permit):
-            pool = self._worker.pools.get(command.pool)
-            if pool is not None and not pool.restrict(command):
-                self._is_outdated = True
+            self._is_outdated |= not self._worker.restrict(command)
         elif isinstance(command, Shutdown):
             self._stop(command.is_patient)
         if self._is_outdated and not self._acceptors:

@@ -2,10 +2,10 @@
 
 from time import perf_counter
 
-from proxy.ipc.config import WorkerConfig
-from proxy.ipc.messages import Report
+from proxy.ipc.config import PoolConfig, WorkerConfig
+from proxy.ipc.messages import Permit, Report
 from proxy.protocols.http1.answers import date_field
-from proxy.worker.building import build_pool, destination, handoff_destination
+from proxy.worker.building import build_pool, destination, handoff_destination, suits
 from proxy.worker.context import Context
 from proxy.worker.listeners.listener import LAST_IDLE_SECONDS, Listener
 from proxy.worker.listeners.routes import Routes
@@ -25,7 +25,7 @@ class Worker:
         """Handle new requests by these settings. New pools need a snapshot before the next turn."""
         context, old = self.context, self.pools
         self.pools = {
-            name: old.pop(name) if name in old else build_pool(name, own, context)
+            name: old.pop(name) if name in old else self._revive_or_build(name, own)
             for name, own in config.pools.items()
         }
         for pool in old.values():
@@ -39,6 +39,15 @@ class Worker:
         context.access_log = (context.access_log or []) if config.access_log else None
         context.budget.room += config.max_held_bytes - self._max_held_bytes
         self._max_held_bytes = config.max_held_bytes
+
+    def _revive_or_build(self, name: str, config: PoolConfig) -> Pool:
+        """The requests that a leaving pool still has must follow its new snapshots too."""
+        for pool in self._leaving:
+            if pool.name == name and suits(pool, config):
+                self._leaving.remove(pool)
+                pool.rings, pool.snapshot = {}, None
+                return pool
+        return build_pool(name, config, self.context)
 
     def _configure_listeners(self, config: WorkerConfig) -> None:
         methods, old = config.clients.purge_methods, self.listeners
@@ -77,6 +86,15 @@ class Worker:
         for pool in pools:
             pool.sweep(now)
         self._leaving = [pool for pool in self._leaving if not pool.close(now)]
+
+    def restrict(self, permit: Permit) -> bool:
+        """Return False if new requests would fare better with another worker."""
+        pool = self._by_name().get(permit.pool)
+        return pool is None or pool.restrict(permit) or permit.pool not in self.pools
+
+    @property
+    def pool_count(self) -> int:
+        return len(self.pools) + len(self._leaving)
 
     def renew(self, leases: dict[str, float]) -> None:
         for name, pool in self._by_name().items():

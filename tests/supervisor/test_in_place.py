@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import shutil
+import signal
 import socket
 
 from bench.cases import Case
@@ -107,6 +108,20 @@ def test_a_release_that_does_not_check_out_changes_nothing_and_meets_no_worker(r
         process.kill()
     wait_until(lambda: "upgrade: done" in proxy.log, 60)
     assert "a newer text" in proxy.get("/").text
+
+
+def test_an_upgrade_uses_the_file_that_it_checked_and_old_routes_confirm_no_purge(run, addresses):
+    proxy = run(Proxy({"a": addresses[0]}, purge={"allow": "localhost"}))
+    with proxy.client() as client:
+        client.connection.request("PURGE", "/p", b"", {"Content-Length": "1"})
+        proxy.configure(pools={"p": {"nodes": addresses[1]}}, routes=[{"path": "/p", "pool": "p"}])
+        proxy.process.send_signal(signal.SIGUSR2)
+        wait_until(lambda: "handing over" in proxy.log, 60)
+        proxy.config_file.write_text("half: written")
+        wait_until(lambda: "upgrade: done" in proxy.log, 60)
+        client.connection.send(b".")
+        assert client.connection.getresponse().status == 503
+    assert addresses[1].endswith(proxy.get("/p").text)
 
 
 def test_systemd_gives_the_sockets_and_is_told_of_each_stage(run, addresses, tmp_path):

@@ -10,6 +10,7 @@ from tests.support.origin import Origin
 from tests.support.pools import Pool
 from tests.support.processes import accepts, free_port, wait_until
 from tests.support.proxy import Proxy, ringproxy
+from tests.support.servers import Dnsmasq, Etcd, on
 from tests.support.stores import Memcached
 
 
@@ -94,3 +95,70 @@ def test_a_pool_that_a_host_has_been_routed_away_from_is_not_stale_when_it_is_ro
     assert shop.update("/page").status == 200
     proxy.reload(routes=[])
     assert proxy.get("/page").text == "2"
+
+
+def test_a_write_in_flight_is_not_lost_when_its_pool_is_removed_and_put_back_larger(run):
+    a, b = run(Memcached(), Memcached())
+
+    def with_stores(*stores):
+        pool = {"backend": "memcached", "nodes": [store.address for store in stores]}
+        return {"pools": {"s": pool}, "routes": [{"path": "/", "pool": "s"}]}
+
+    proxy = run(Proxy(**with_stores(a)))
+    clients = {f"/k{number}": proxy.client() for number in range(16)}
+    for key, client in clients.items():
+        assert client.request("PUT", key, body=b"old").status == 204
+        client.connection.request("PUT", key, b"n", {"Content-Length": "3"})
+    proxy.reload(pools={}, routes=[])
+    proxy.reload(**with_stores(a, b))
+    wait_until(lambda: not proxy.call("GET", "/nodes?pool=s")["transition"])
+    for key, client in clients.items():
+        with client:
+            client.connection.send(b"ew")
+            assert (client.connection.getresponse().status, proxy.get(key).text) == (204, "new")
+    assert b.keys()
+
+
+def test_a_purge_is_not_confirmed_while_instances_route_differently(run, addresses):
+    state, purge = on(run(Etcd())), {"allow": "localhost"}
+    first, second = run(*(Proxy({"a": addresses[0]}, state=state, purge=purge) for _ in "12"))
+    edit = {"pools": {"p": {"nodes": addresses[1]}}, "routes": [{"path": "/p", "pool": "p"}]}
+    first.reload(**edit)
+    wait_until(lambda: "differ between instances" in second.request("PURGE", "/p").text)
+    second.reload(**edit)
+    wait_until(lambda: {each.request("PURGE", "/p").status for each in (first, second)} == {200})
+
+
+def test_a_listener_purges_the_pool_that_it_used_to_lead_to_and_no_other(run):
+    origins = dict(zip("xyz", run(Origin(), Origin(), Origin()), strict=True))
+    purge, ports = {"allow": "localhost", "repeat_after": 0}, [free_port() for _ in range(3)]
+    pools = {name: {"nodes": origin.address, "purge": purge} for name, origin in origins.items()}
+
+    def leading_to(names):
+        return [{"listen": f"127.0.0.1:{p}", "pool": n} for p, n in zip(ports, names, strict=True)]
+
+    proxy = run(Proxy(pools=pools, listeners=leading_to("xxz")))
+    proxy.reload(listeners=leading_to("yxz"), routes=[{"host": "other.test", "pool": "y"}])
+    with Client(ports[0]) as client:
+        assert client.request("PURGE", "/page").status == 200
+    wait_until(lambda: origins["x"].fetches["/page"])
+    assert [origin.fetches["/page"] for origin in origins.values()] == [1, 1, 0]
+
+
+def test_a_connection_from_before_the_proxy_protocol_is_not_trusted(run, addresses):
+    proxy = run(Proxy({"a": addresses[0]}, purge={"allow": "127.0.0.9"}))
+    with proxy.client() as client:
+        assert client.get("/").status == 200
+        proxy.reload(proxy_protocol=True, trusted_proxies="127.0.0.1")
+        refusal = client.request("PURGE", "/", {"X-Forwarded-For": "127.0.0.9"})
+    assert (refusal.status, refusal.fields["Connection"]) == (403, "close")
+
+
+def test_discovery_takes_over_from_a_list_with_no_gap(run, addresses):
+    dns = run(Dnsmasq({"cache.test": ["127.0.0.1"]}))
+    proxy, port = run(Proxy({"a": addresses[0]})), addresses[1].partition(":")[2]
+    with Load(proxy.port, threads=2) as load:
+        proxy.reload(
+            nodes=None, discovery={"dns": f"cache.test:{port}", "nameservers": dns.address}
+        )
+    assert (load.failures, list(proxy.nodes())) == ([], [addresses[1]])

@@ -66,7 +66,9 @@ class Discovery:
             for name in cluster.layout.membership.by_name
             if name not in names
         }
-        cluster.set_vanished(set(self._missing_since))
+        # If every node is replaced, the old ones serve until the new have been probed.
+        if names & cluster.layout.membership.by_name.keys():
+            cluster.set_vanished(set(self._missing_since))
 
         # A store that is being drained is given up on only when it has been down for a while.
         self._down_since = {name: self._down_since.get(name, now) for name in cluster.unusable}
@@ -95,10 +97,12 @@ class Discovery:
                 membership = membership.remove(name) if name in membership.by_name else membership
             return membership
 
-        if follow(cluster.layout.membership) != cluster.layout.membership:
-            try:
+        try:
+            if follow(cluster.layout.membership) != cluster.layout.membership:
                 await self._changes.make(follow, source="dns")
-            except Busy:
-                # The transition may be waiting for a dead node.
-                await self._changes.make(only_the_dead, source="dns")
-                raise
+        except Busy:
+            # The transition may be waiting for a dead node.
+            await self._changes.make(only_the_dead, source="dns")
+            raise
+        finally:
+            cluster.set_vanished(set(self._missing_since))

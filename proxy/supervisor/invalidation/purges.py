@@ -54,6 +54,7 @@ class Purges(Invalidator):
             self._repeat_later(Purge(entry))
 
     async def _deliver(self, message: Invalidation) -> Receipt:
+        is_routed_well = self._is_routed_well(*message.routed_by)
         entry = await self._journal.append(EVERY_NODE, message.payload)
         purge = Purge(entry)
         if self._accounts.absences:
@@ -66,9 +67,17 @@ class Purges(Invalidator):
             self._repeat_later(purge)
         else:
             self._journal.settle(entry)
+        if purge.is_cut_off:
+            return Receipt(failure=failures.NOT_SHARED)
         return (
-            Receipt(failure=failures.NOT_SHARED) if purge.is_cut_off else Receipt(statuses=results)
+            Receipt(statuses=results) if is_routed_well else Receipt(failure=failures.OTHER_ROUTES)
         )
+
+    def _is_routed_well(self, listener: str, routing: str) -> bool:
+        """If not, requests for the purge's host may be going to a pool that has not had it."""
+        routings = self._cluster.context.routings
+        in_force = [routings[listener]] if listener in routings else list(routings.values())
+        return routing in in_force and self._cluster.peers.route_alike
 
     @property
     def _may_be_handing_off(self) -> bool:

@@ -35,6 +35,8 @@ class Pool:
     async def open(self, handed: HandedPool | None) -> None:
         """Take up the stored state. Raise StartError if that cannot be done."""
         journal = self.cluster.accounts.journal
+        if handed:
+            self.cluster.peers.trouble = handed.etcd_trouble
         self._invalidator.resume(await journal.load(is_whole=bool(handed and handed.is_whole)))
         await self.changes.open()
         await self.cluster.publish()
@@ -100,6 +102,7 @@ class Pool:
         await self._jobs.cancel()
         cluster.accounts.close()
         await self._invalidator.replayer.repeats.cancel()
+        await cluster.workers.forget(self.context.name)
         await cluster.accounts.remember()
         cluster.sender.close_idle()
         await self._close_nodes(is_leaving)
@@ -110,7 +113,6 @@ class Pool:
             await cluster.peers.leave()
         await cluster.home.close()
         cluster.home.database.close()
-        cluster.workers.forget(self.context.name)
 
     def invalidate(self, worker: WorkerHandle, message: Invalidation) -> None:
         async def see_through() -> None:

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import time
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 from config.settings import Settings
 from proxy.ipc.messages import Invalidation, Receipt, Report, Suspicion
@@ -71,7 +73,9 @@ class Pools:
                 await asyncio.sleep(0.2)
             await self._close(name, pool)
 
-        self._tasks.start(close_when_unused())
+        # A pool is full of cycles, and its rings hold descriptors.
+        collect_soon = partial(asyncio.get_running_loop().call_later, 1, gc.collect)
+        self._tasks.start(close_when_unused()).add_done_callback(lambda _: collect_soon())
 
     async def _close(self, name: str, pool: Pool) -> None:
         await pool.close()

@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import contextlib
+import functools
 import json
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -69,7 +71,11 @@ class Etcd:
 
     def configure(self, settings: EtcdSettings) -> None:
         """Take up all but the prefix."""
-        self._tls = client_context("state.etcd", settings.ca_file, settings.tls)
+        self._tls: ssl.SSLContext | bool = True
+        if settings.ca_file or settings.tls:
+            self._tls = client_context("state.etcd", settings.ca_file, settings.tls)
+        elif any(endpoint.tls for endpoint in settings.endpoints):
+            self._tls = _system_context()
         self._settings = settings
         self._endpoints = list(settings.endpoints)
         self._token: str | None = None
@@ -273,6 +279,12 @@ class Etcd:
         passing = not advice and (expired or status >= 500 or status == 408)
         cause = f"{endpoint}: {text.strip()[:200]!r}{advice}"
         return _Failed(cause, delivered=passing, final=not passing)
+
+
+@functools.cache
+def _system_context() -> ssl.SSLContext:
+    """Loading the system's authorities is too slow to do for each pool."""
+    return client_context("state.etcd", None)
 
 
 def _encode(data: bytes) -> str:

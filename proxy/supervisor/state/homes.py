@@ -40,6 +40,7 @@ class LocalHome:
             listen=str(context.listen),
             seen=0,
             takes_purges=context.takes_purges,
+            routings=sorted(set(context.routings.values())),
         )
         self.peers = Peers(instance, own)
         self.mirror: Mirror | None = None
@@ -62,7 +63,8 @@ class LocalHome:
     def take_up(self, context: PoolContext) -> None:
         """The settings have been reloaded."""
         self._shape = shape_of(context.settings)
-        self.peers.tell(takes_purges=context.takes_purges)
+        routings = sorted(set(context.routings.values()))
+        self.peers.tell(takes_purges=context.takes_purges, routings=routings)
         self.peers.set_listen(context.listen)
 
     async def reshape(self) -> State | None:
@@ -82,7 +84,7 @@ class LocalHome:
             if self._state.membership.nodes and was["backend"] != self._shape["backend"]:
                 raise StartError(
                     f"{path} belongs to a pool whose backend is {was['backend']}; "
-                    "move it away, or choose another file with --state"
+                    "move it away, or choose another file with --state, or another pool name"
                 )
             moved_keys = was["backend"] != "http" and was["store.key_prefix"]
             if self._state.membership.nodes and (self._moves_keys or moved_keys):
@@ -142,7 +144,8 @@ class EtcdHome(LocalHome):
         """No reload may do that to a shared state."""
 
     async def open(self) -> State:
-        await self.peers.join()
+        if not self.peers.trouble:  # or the last supervisor has just tried
+            await self.peers.join()
         try:
             if self.peers.trouble:
                 raise Unavailable(self.peers.trouble)

@@ -42,6 +42,7 @@ class Note(BaseModel):
     lease: str = ""
     written_at: float = Field(0, ge=0, lt=1e11)  # Unix time
     takes_purges: bool = False
+    routings: list[str] | None = None  # those of its listeners, in order
     version: int = 0  # Its purges reach this membership's nodes.
     seen: int | None = None  # It acts on the hints up to this revision of etcd.
     trouble: str | None = None  # why it does not follow etcd
@@ -110,6 +111,10 @@ class Peers:
     def any_takes_purges(self) -> bool:
         notes = (self.own, *self.others.values(), *self.absent.values())
         return any(note.takes_purges for note in notes)
+
+    @property
+    def route_alike(self) -> bool:
+        return all(note.routings in (None, self.own.routings) for note in self.others.values())
 
     @property
     def outdated(self) -> str | None:

@@ -53,19 +53,28 @@ class WorkerHandle:
         self._sockets = {sock.serial for sock in sockets}
         new = [latest[pool] for pool in config.pools if pool not in self._tables]
         self._tables = {pool: self._tables.get(pool, set()) for pool in config.pools}
-        now = perf_counter()
+        self.expect(config.pools)
         for published in new:
             self._send_tables(*published)
-            self.statuses.setdefault(published[0].pool, Status(now, now, oldest_epoch=-1))
         addresses = {sock.serial: sock.address for sock in sockets}
         snapshots = [snapshot for snapshot, _ in new]
         return self.ask(Configure(config, addresses, snapshots), CONFIGURE_TIMEOUT)
 
     def show(self, snapshot: Snapshot, tables: dict[str, SharedTable]) -> asyncio.Task[None] | None:
-        if snapshot.pool not in self._tables:
+        """A worker from before an upgrade, or one whose pool is leaving, gets only a Permit."""
+        pool, stores = snapshot.pool, snapshot.stores
+        if pool in self._tables:
+            self._send_tables(snapshot, tables)
+            return self.ask(snapshot)
+        if pool not in self.statuses:
             return None
-        self._send_tables(snapshot, tables)
-        return self.ask(snapshot)
+        ring, nodes = snapshot.ring.fingerprint, snapshot.nodes
+        return self.ask(Permit(pool, ring, nodes, stores.epoch, stores.is_behind, snapshot.lease))
+
+    def expect(self, pools: Iterable[str]) -> None:
+        """Assume the worst of these pools, until the worker has reported on them."""
+        for pool in pools:
+            self.statuses.setdefault(pool, Status(now := perf_counter(), now, oldest_epoch=-1))
 
     async def detach(self) -> bool:
         """Leave the worker to the next supervisor. Return whether it is alive."""
@@ -123,21 +132,3 @@ class WorkerHandle:
             log.exception("a message from worker %d could not be handled", self.pid)
             self.kill()
         await self.channel.close()
-
-
-class OldWorker(WorkerHandle):
-    """One from before an upgrade. It is sent only what any release understands."""
-
-    def __init__(self, pid: int, channel: Channel, inbox: Inbox, pools: Iterable[str]) -> None:
-        super().__init__(pid, channel, inbox)
-        self._tables = {pool: set() for pool in pools}
-
-    def show(self, snapshot: Snapshot, tables: dict[str, SharedTable]) -> asyncio.Task[None] | None:
-        if snapshot.pool not in self._tables:
-            return None
-        ring, stores = snapshot.ring.fingerprint, snapshot.stores
-        return self.ask(
-            Permit(
-                snapshot.pool, ring, snapshot.nodes, stores.epoch, stores.is_behind, snapshot.lease
-            )
-        )

@@ -9,13 +9,14 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from proxy.ipc.channel import Channel, SharedTable
 from proxy.ipc.config import WorkerConfig
 from proxy.ipc.messages import Collect, Shutdown, Status
 from proxy.ipc.snapshots import Snapshot
 from proxy.supervisor.tasks import Tasks
-from proxy.supervisor.workers.handle import Inbox, OldWorker, Published, WorkerHandle
+from proxy.supervisor.workers.handle import Inbox, Published, WorkerHandle
 from proxy.supervisor.workers.sockets import Sockets
 from proxy.supervisor.workers.spawner import CodeHasChanged, Spawner
 
@@ -75,11 +76,15 @@ class Workers:
         self._latest[snapshot.pool] = snapshot, tables
         return asyncio.ensure_future(_all([w.show(snapshot, tables) for w in self._live]))
 
-    def forget(self, pool: str) -> None:
-        self._latest.pop(pool, None)
+    async def forget(self, pool: str) -> None:
+        """A worker that still has requests for the pool may use its nodes for them no longer."""
         self.leases.pop(pool, None)
         for worker in self._live:
             worker.forget(pool)
+        if last := self._latest.get(pool):
+            stores = replace(last[0].stores, is_behind=True)
+            await self.publish(replace(last[0], nodes={}, stores=stores), {})
+            del self._latest[pool]
 
     async def collect(self) -> None:
         """Bring the totals up to date. This is also how a worker that hangs is found."""
@@ -93,7 +98,8 @@ class Workers:
             os.set_inheritable(fd, False)
             with contextlib.suppress(OSError):  # It has died meanwhile.
                 channel = await Channel.offer(socket.socket(fileno=fd))
-                self._enrol(worker := OldWorker(pid, channel, self._inbox, self._latest), None)
+                self._enrol(worker := WorkerHandle(pid, channel, self._inbox), None)
+                worker.expect(self._latest)
                 self._unrelieved.add(worker)
                 await _all([worker.show(*published) for published in self._latest.values()])
         self.has_all.set()

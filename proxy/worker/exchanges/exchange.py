@@ -70,6 +70,10 @@ class Client(Swept):
         """As `pools_to_purge`, by the routes of the last few days."""
         raise NotImplementedError
 
+    def routed_by(self) -> tuple[str, str]:
+        """As in an Invalidation."""
+        raise NotImplementedError
+
     def end_exchange(self, keep_alive: bool, now: float) -> None:
         """The response is written. Go on to the next request, or close."""
         raise NotImplementedError

@@ -33,12 +33,15 @@ Results = dict[str, dict[str, str | int | None]]
 
 
 class Purge(WholeBodyExchange):
-    __slots__ = ("_config", "_configs", "_awaited", "_worst")
+    __slots__ = ("_config", "_configs", "_formers", "_routed_by", "_awaited", "_worst")
 
     def __init__(self, client: Client, request: Request, pool: HttpPool) -> None:
         WholeBodyExchange.__init__(self, client, request, pool, MAX_BODY)
         self._config = pool.config
         self._configs = {each.name: each.config for each in client.pools_to_purge(request)}
+        # The answer does not depend on pools that no longer serve the host.
+        self._formers = {each.name: each.config for each in client.former_pools(request)}
+        self._routed_by = client.routed_by()
         self._awaited = 0
         # For each pool, the worst that any spelling has fared: a status, and why.
         self._worst: dict[str, tuple[int, Results | Answer]] = {}
@@ -46,7 +49,13 @@ class Purge(WholeBodyExchange):
     def start(self) -> None:
         peer = self.client.peer
         ip = peer.client_ip(self.request)
-        if setting := self._forbidding(read_ip(ip)[1]):
+        packed = read_ip(ip)[1]
+        self._formers = {
+            name: config
+            for name, config in self._formers.items()
+            if not config.purgers or config.purgers.includes(packed)
+        }
+        if setting := self._forbidding(packed):
             cause = f"{ip.decode()} may not purge: it is not in the setting {setting}"
             self.fail(answers.failure(403, "http_request_denied", cause))
         elif answer := peer.own_answer(self.request, self._config.forwarding):
@@ -69,13 +78,12 @@ class Purge(WholeBodyExchange):
         body = as_chunk(body, b"") if request.length < 0 else body
         targets = spellings(request.target)
         self._awaited = len(targets) * len(self._configs)
-        # The answer does not depend on pools that no longer serve the host.
-        formers = {each.name: each.config for each in self.client.former_pools(request)}
-        for pool, config in (formers | self._configs).items():
+        for pool, config in (self._formers | self._configs).items():
             rest = self._fields(config, names) + HEAD_END + body
             for target in targets:
                 line = b"%b %b HTTP/1.1" % (request.method, target)
-                outbox.invalidate(pool, line + rest, partial(self._on_receipt, pool))
+                then = partial(self._on_receipt, pool)
+                outbox.invalidate(pool, line + rest, then, routed_by=self._routed_by)
 
     def _fields(self, config: HttpPoolConfig, selecting: list[bytes]) -> bytes:
         request = self.request

@@ -7,6 +7,7 @@ from typing import Final, cast
 
 from proxy.net.connection import Connection
 from proxy.protocols.http1 import answers
+from proxy.protocols.http1.addresses import Networks
 from proxy.protocols.http1.answers import Answer, HttpError
 from proxy.protocols.http1.body import Body, open_body
 from proxy.protocols.http1.fields import CLOSE, HEAD_END, MAX_HEAD
@@ -33,7 +34,7 @@ CLOSING: Final = State.CLOSING
 
 class Downstream(Client):
     __slots__ = (
-        *("_listener", "_routes", "_ip", "_scheme", "_last_request"),
+        *("_listener", "_routes", "_ip", "_scheme", "_came_by_proxy", "_last_request"),
         *("_buffer", "_body", "_at_eof", "_unsent", "_closed_at"),
     )
 
@@ -44,6 +45,7 @@ class Downstream(Client):
         self._listener = listener
         self._ip = ip
         self._scheme = scheme
+        self._came_by_proxy = listener.config.proxy_protocol
         self._buffer = b""
         self._body: Body | None = None
         self._at_eof = False
@@ -53,8 +55,12 @@ class Downstream(Client):
 
     def _take_up_settings(self) -> None:
         listener = self._listener
-        self.config, self.is_last = listener.clients, listener.is_closing
-        self.peer = Peer(self._ip, self.config.trusted, self._scheme, listener.address.encode())
+        # With the PROXY protocol newly on, the trusted address may be a TCP balancer's.
+        is_alike = self._came_by_proxy == listener.config.proxy_protocol
+        is_alike = is_alike and (self._scheme == b"http") == (listener.tls is None)
+        self.config, self.is_last = listener.clients, listener.is_closing or not is_alike
+        trusted = self.config.trusted if is_alike else Networks()
+        self.peer = Peer(self._ip, trusted, self._scheme, listener.address.encode())
         self._routes = listener.routes
         self._last_request: Request | None = None  # only if it costs an idle connection little
 
@@ -158,7 +164,10 @@ class Downstream(Client):
         return self._routes.pools_to_purge(request)
 
     def former_pools(self, request: Request) -> list[HttpPool]:
-        return self._routes.former_pools(request)
+        return self._routes.former_pools(request, self._listener.address)
+
+    def routed_by(self) -> tuple[str, str]:
+        return self._listener.address, self._listener.config.routing
 
     def end_exchange(self, keep_alive: bool, now: float) -> None:
         exchange, self.exchange = self.exchange, None
@@ -242,7 +251,8 @@ class Downstream(Client):
             self._turn.call_soon(self.read_buffer)
 
     def check_deadlines(self, now: float) -> None:
-        state, config, self.is_last = self.state, self.config, self._listener.is_closing
+        state, config = self.state, self.config
+        self.is_last = self.is_last or self._listener.is_closing
         if self.exchange is not None:
             self.exchange.on_sweep(now)
         if state is IDLE:

@@ -70,13 +70,16 @@ class Routes:
             reached = [self.default, *(self._destinations[route.pool] for route in self._routes)]
         return [each.purged for each in dict.fromkeys(reached) if each.purged is not None]
 
-    def former_pools(self, request: Request) -> list[HttpPool]:
+    def former_pools(self, request: Request, listener: str) -> list[HttpPool]:
         host, now = host_name(request.host).decode(), time.time()
         return [
             each.purged
             for each in self._destinations.values()
             if each.purged is not None
-            and any(was.until > now and was.includes(host) for was in each.pool.former_routes)
+            and any(
+                was.listener == listener and was.until > now and was.includes(host)
+                for was in each.pool.former_routes
+            )
         ]
 
     def _paths_of(self, host: bytes) -> _Paths:
