@@ -17,21 +17,16 @@ def test_check_warns_of_an_ignored_variable_and_passes():
     assert result.stderr.startswith("ringproxy: warning: RINGPROXY_TOKEN is not a setting")
 
 
-@pytest.mark.parametrize(
-    ("command", "action"), [("serve", signal.SIG_IGN), ("drain", signal.SIG_DFL)]
-)
-def test_only_serve_ignores_sighup_while_it_starts(monkeypatch, command, action):
-    seen = []
+@pytest.mark.parametrize("command", ["serve", "drain"])
+def test_only_serve_holds_sighup_back_while_it_starts(monkeypatch, command):
     monkeypatch.setattr(sys, "argv", ["ringproxy", command])
-    monkeypatch.setattr(
-        "proxy.cli.main.app", lambda **_: seen.append(signal.getsignal(signal.SIGHUP))
-    )
-    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    monkeypatch.setattr("proxy.cli.main.app", lambda **_: None)
+    before = signal.pthread_sigmask(signal.SIG_SETMASK, [])
     try:
         main()
     finally:
-        signal.signal(signal.SIGHUP, before)
-    assert seen == [action]
+        held = signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    assert (signal.SIGHUP in held) == (command == "serve")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

@@ -161,4 +161,4 @@ def test_discovery_takes_over_from_a_list_with_no_gap(run, addresses):
         proxy.reload(
             nodes=None, discovery={"dns": f"cache.test:{port}", "nameservers": dns.address}
         )
-    assert (load.failures, list(proxy.nodes())) == ([], [addresses[1]])
+    assert (load.failures, proxy.get("/").text) == ([], port)
