@@ -9,7 +9,7 @@ import requests
 from ring import DefaultPlacement, Ring
 from tests.support.client import Load
 from tests.support.origin import Origin
-from tests.support.processes import wait_until
+from tests.support.processes import has_ended, wait_until
 from tests.support.proxy import Proxy
 
 
@@ -91,7 +91,7 @@ def test_a_hung_worker_is_gone_before_a_change_is_answered(run, addresses):
     (hung,) = proxy.workers()
     hung.suspend()
     proxy.add("b", addresses[1])
-    assert not hung.is_running()
+    wait_until(lambda: has_ended(hung), timeout=1)  # It has been killed, but perhaps not reaped.
     assert proxy.get(proxy.key_owned_by("b")).node == "b"
 
 
