@@ -1,5 +1,8 @@
 """Why the supervisor refuses things. Each message is written for the operator."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class StartError(Exception):
     """The proxy cannot start, or cannot take up new settings."""
@@ -39,3 +42,12 @@ class OutcomeUnknown(Refusal):
 
 class Busy(Conflict):
     """The change must wait for a transition to end."""
+
+
+@contextlib.contextmanager
+def as_start_error() -> Iterator[None]:
+    """For a step that the API can ask for too, when it is the settings that ask for it."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise StartError(str(refusal)) from None

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 
-from config.fixed import fixed_changes, fixed_settings
+from config.fixed import Fixed, fixed_changes, fixed_settings
 from config.settings import Settings
 from proxy.supervisor.access_log import AccessLog
-from proxy.supervisor.errors import OutcomeUnknown, Refusal, StartError
+from proxy.supervisor.errors import OutcomeUnknown, Refusal, StartError, as_start_error
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.pools.pools import former_routes
@@ -25,8 +25,7 @@ class Reloaded:
 async def reload(supervisor: Supervisor, settings: Settings) -> Reloaded:
     """Raise StartError, having changed nothing; or OutcomeUnknown, if a part has failed."""
     old, pools = supervisor.setup, supervisor.pools
-    if refused := fixed_changes(fixed_settings(old.settings), settings):
-        raise StartError("\n".join(refused))
+    check_fixed(fixed_settings(old.settings), settings)
     async with contextlib.AsyncExitStack() as unless_taken:
         setup = await asyncio.to_thread(set_up, settings, old.sockets, supervisor.via)
         unless_taken.callback(setup.sockets.close, old.sockets)
@@ -47,12 +46,14 @@ async def reload(supervisor: Supervisor, settings: Settings) -> Reloaded:
     return Reloaded(changed, [*settings.warnings(), *warnings])
 
 
+def check_fixed(was: Fixed, settings: Settings) -> None:
+    if refused := fixed_changes(was, settings):
+        raise StartError("\n".join(refused))
+
+
 def check_pool(pool: Pool, settings: Settings, is_new: bool) -> None:
-    with about_pool(pool.context.name):
-        try:
-            pool.check_fit(settings)
-        except Refusal as refusal:
-            raise StartError(str(refusal)) from None
+    with about_pool(pool.context.name), as_start_error():
+        pool.check_fit(settings)
         if is_new and pool.cluster.peers.trouble and not pool.changes.state.membership.nodes:
             raise StartError(f"it would have no nodes: {pool.cluster.peers.trouble}")
 

@@ -12,7 +12,7 @@ from proxy.ipc.messages import AccessLines, Report
 from proxy.ipc.reach import FormerReach
 from proxy.supervisor import systemd
 from proxy.supervisor.access_log import AccessLog
-from proxy.supervisor.errors import Refusal, StartError
+from proxy.supervisor.errors import Refusal, StartError, as_start_error
 from proxy.supervisor.handover import Handover
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.pools.pool import Pool
@@ -162,8 +162,5 @@ def _refuse_unused(sockets: Sockets, settings: Settings) -> None:
 
 
 async def _seed(pool: Pool) -> None:
-    with about_pool(pool.context.name):
-        try:
-            await pool.follow_settings()
-        except Refusal as refusal:
-            raise StartError(str(refusal)) from None
+    with about_pool(pool.context.name), as_start_error():
+        await pool.follow_settings()

@@ -17,16 +17,16 @@ from pathlib import Path
 from typing import NoReturn
 
 from config.file import read_content
-from config.fixed import fixed_changes, fixed_settings
+from config.fixed import fixed_settings
 from config.settings import Settings
 from proxy.net.files import nameless_file
 from proxy.supervisor.access_log import AccessLog
-from proxy.supervisor.errors import Refusal, StartError
+from proxy.supervisor.errors import StartError, as_start_error
 from proxy.supervisor.handover import VARIABLE, HandedPool, HandedSocket, Handover
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.pools.pools import Pools
-from proxy.supervisor.reload import check_pool
+from proxy.supervisor.reload import check_fixed, check_pool
 from proxy.supervisor.setup import set_up
 from proxy.supervisor.state.database import SCHEMA_VERSION
 from proxy.supervisor.state.document import State
@@ -95,18 +95,14 @@ async def check_handover(handover: Handover, settings: Settings) -> None:
     """In the installed release: do what a start would, short of touching what is in use."""
     if handover.schema_version > SCHEMA_VERSION:
         raise StartError("the state was written by a newer release of ringproxy")
-    if refused := fixed_changes(handover.fixed, settings):
-        raise StartError("\n".join(refused))
+    check_fixed(handover.fixed, settings)
     setup = set_up(settings, handover.held_sockets(), handover.via)
     if isinstance(settings.access_log, Path):
         AccessLog(settings.access_log).close()
     for name in handover.pools.keys() & settings.all_pools.keys():
-        with about_pool(name):
-            try:
-                state = State.parse(handover.pools[name].state.encode(), "the state")
-                state.check_fit(settings.all_pools[name], takes_config=not settings.state.etcd)
-            except Refusal as refusal:
-                raise StartError(str(refusal)) from None
+        with about_pool(name), as_start_error():
+            state = State.parse(handover.pools[name].state.encode(), "the state")
+            state.check_fit(settings.all_pools[name], takes_config=not settings.state.etcd)
 
     tasks = Tasks(on_failure=lambda _: None)
     workers = Workers(lambda *_: None, tasks, on_new_code=lambda: None)
