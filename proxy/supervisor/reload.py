@@ -43,7 +43,9 @@ async def reload(supervisor: Supervisor, settings: Settings) -> Reloaded:
         unless_taken.pop_all()
     changed = settings.differences(old.settings)
     warnings = await _put_in_force(supervisor, setup, new, access_log)
-    return Reloaded(changed, [*settings.warnings(), *warnings])
+    # Each route is compared with every other, which would hold up probes and purges.
+    doubts = await asyncio.to_thread(list, settings.warnings())
+    return Reloaded(changed, [*doubts, *warnings])
 
 
 def check_fixed(was: Fixed, settings: Settings) -> None:
