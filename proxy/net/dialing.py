@@ -13,9 +13,7 @@ from proxy.net import failures
 from proxy.net.failures import NodeError
 from proxy.net.tls import verifying_context
 
-P = TypeVar(
-    "P",
-)
+P = TypeVar("P")
 
 _OUR_OWN_LACK = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 

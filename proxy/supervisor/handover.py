@@ -1,11 +1,15 @@
 """What a supervisor leaves for the release that takes its place. Every later one must read it."""
 
+import json
 import os
 from typing import Self
 
 from pydantic import BaseModel, ValidationError
+from xxhash import xxh3_64_hexdigest
 
 from config.fixed import Fixed
+from config.settings import Settings
+from config.showing import show_settings
 from proxy.supervisor.errors import StartError
 from proxy.supervisor.release import RELEASE
 from proxy.supervisor.workers.sockets import Listening, Sockets
@@ -58,3 +62,9 @@ class Handover(BaseModel):
 
     def held_sockets(self) -> Sockets:
         return Sockets(Listening(each.fd, each.address, each.is_given) for each in self.sockets)
+
+
+def digest_of(settings: Settings) -> str:
+    """A digest of the settings. Old workers that have other ones should not keep their clients."""
+    shown = json.dumps(show_settings(settings), sort_keys=True)
+    return xxh3_64_hexdigest(shown.encode())

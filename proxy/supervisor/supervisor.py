@@ -13,14 +13,13 @@ from proxy.ipc.reach import FormerReach
 from proxy.supervisor import systemd
 from proxy.supervisor.access_log import AccessLog
 from proxy.supervisor.errors import Refusal, StartError, as_start_error
-from proxy.supervisor.handover import Handover
+from proxy.supervisor.handover import Handover, digest_of
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.pools.pools import Pools, former_routes
 from proxy.supervisor.setup import set_up
 from proxy.supervisor.tasks import Tasks, together
 from proxy.supervisor.waiting import Signal
-from proxy.supervisor.worker_config import digest_of
 from proxy.supervisor.workers.handle import WorkerHandle
 from proxy.supervisor.workers.sockets import Sockets
 from proxy.supervisor.workers.spawner import Spawner

@@ -22,7 +22,7 @@ from config.settings import Settings
 from proxy.net.files import nameless_file
 from proxy.supervisor.access_log import AccessLog
 from proxy.supervisor.errors import StartError, as_start_error
-from proxy.supervisor.handover import VARIABLE, HandedPool, HandedSocket, Handover
+from proxy.supervisor.handover import VARIABLE, HandedPool, HandedSocket, Handover, digest_of
 from proxy.supervisor.logs import about_pool
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.pools.pools import Pools
@@ -32,7 +32,6 @@ from proxy.supervisor.state.database import SCHEMA_VERSION
 from proxy.supervisor.state.document import State
 from proxy.supervisor.supervisor import Supervisor
 from proxy.supervisor.tasks import Tasks, together
-from proxy.supervisor.worker_config import digest_of
 from proxy.supervisor.workers.handle import WorkerHandle
 from proxy.supervisor.workers.sockets import Sockets
 from proxy.supervisor.workers.spawner import Spawner

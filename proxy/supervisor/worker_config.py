@@ -1,11 +1,6 @@
 """From the operator's settings to a worker's."""
 
-import json
-
-from xxhash import xxh3_64_hexdigest
-
 from config.settings import Settings
-from config.showing import show_settings
 from proxy.ipc.config import ClientConfig, ListenerConfig, Route, WorkerConfig
 from proxy.protocols.http1.addresses import Networks
 from proxy.supervisor.pools.building import pool_config
@@ -65,9 +60,3 @@ def _listeners(settings: Settings) -> dict[str, ListenerConfig]:
         if pool.handoff.listen:
             listeners[str(pool.handoff.listen)] = ListenerConfig(name, is_handoff=True)
     return listeners
-
-
-def digest_of(settings: Settings) -> str:
-    """A digest of the settings. Old workers that have other ones should not keep their clients."""
-    shown = json.dumps(show_settings(settings), sort_keys=True)
-    return xxh3_64_hexdigest(shown.encode())

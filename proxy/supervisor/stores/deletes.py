@@ -29,12 +29,10 @@ class Deletes(Invalidator):
         return receipt if is_sound else Receipt(failure=failures.BEHIND)
 
     async def _delete(self, store: str, key: bytes, is_optional: bool) -> Receipt:
-        member, accounts = (
-            self._cluster.layout.membership.by_store.get(store),
-            self._cluster.accounts,
-        )
+        member = self._cluster.layout.membership.by_store.get(store)
         if member is None:  # It has been dropped, and cannot return with its keys after a write.
             return Receipt()
+        accounts = self._cluster.accounts
         account = accounts.by_name[member.name]
         if status := await self._cluster.send(account, key):
             return Receipt(statuses={member.name: status})
