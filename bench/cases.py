@@ -8,6 +8,14 @@ from typing import Literal
 
 Fields = tuple[tuple[str, str], ...]
 
+# No two requests have the same fields, so no proxy can get by on what it made of the last.
+_PROGRAM: Fields = (
+    ("Host", "www.example.test"),
+    ("User-Agent", "shop-backend/2.4"),
+    ("Accept", "*/*"),
+    ("X-Request-Id", "req-KEY"),
+)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -24,6 +32,7 @@ class Case:
     upload_bytes: int = 0
     target: str = "/objects/KEY"
     fields: Fields = ()
+    like_program: bool = True  # If not, `fields` and Host are all.
     connections: int = 64
     pause_ms: int = 0  # on each connection, between a response and the next request
     timeout_seconds: int = 2
@@ -47,7 +56,7 @@ class Case:
     @property
     def all_fields(self) -> dict[str, str]:
         length = {"Content-Length": str(self.upload_bytes)} if self.upload_bytes else {}
-        return {"Host": "www.example.test"} | dict(self.fields) | length
+        return dict(_PROGRAM if self.like_program else _PROGRAM[:1]) | dict(self.fields) | length
 
     @property
     def has_large_bodies(self) -> bool:
@@ -119,7 +128,7 @@ CASES = {
         Case("10m", "10 MiB responses, 8 connections", response_bytes=10 << 20, connections=8),
         # Few keys, since wrk holds each request whole.
         Case("upload", "100 KiB uploads", upload_bytes=100 << 10, response_bytes=2, keys=256),
-        Case("browser", "a browser's 15 fields", fields=_BROWSER),
+        Case("browser", "a browser's 15 fields", fields=_BROWSER, like_program=False),
         Case("varnish", "Varnish's fields, varied sizes", like_varnish=True, response_bytes=4096),
         Case("c1", "1 connection", connections=1),
         Case("c1000", "1,000 connections", connections=1000, warm_up_seconds=0.75),

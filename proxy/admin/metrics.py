@@ -17,7 +17,7 @@ from prometheus_client.core import (
 from proxy.ipc.counters import DURATION_BOUNDS, NodeCounters
 from proxy.supervisor.control import Control
 from proxy.supervisor.pools.pool import Pool
-from proxy.supervisor.release import RELEASE
+from proxy.supervisor.release import IS_COMPILED, RELEASE
 from proxy.supervisor.state.membership import Member
 
 _BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
@@ -185,7 +185,8 @@ def _ring(pool: Pool) -> Iterator[Metric]:
 def _instance(control: Control) -> Iterator[Metric]:
     supervisor = control.supervisor
     dropped = supervisor.lines_dropped + getattr(supervisor.access_log, "dropped", 0)
-    yield _family("build_info", "The release that runs.", ["version"], {RELEASE: 1})
+    build = RELEASE, str(IS_COMPILED).lower()
+    yield _family("build_info", "The release that runs.", ["version", "compiled"], {build: 1})
     text = "Access log lines that could not be written."
     yield _family("access_log_dropped_total", text, [], {(): dropped})
     yield _family(

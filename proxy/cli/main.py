@@ -107,9 +107,9 @@ def check(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from proxy.supervisor.release import BUILD, RELEASE
 
-        typer.echo(f"ringproxy {version('ringproxy')}")
+        typer.echo(f"ringproxy {RELEASE} ({BUILD})")
         raise typer.Exit
 
 

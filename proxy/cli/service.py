@@ -14,7 +14,7 @@ from proxy.supervisor.control import Control
 from proxy.supervisor.errors import Refusal, StartError
 from proxy.supervisor.handover import Handover
 from proxy.supervisor.logs import about_pool
-from proxy.supervisor.release import RELEASE
+from proxy.supervisor.release import IS_COMPILED, RELEASE
 from proxy.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -115,6 +115,11 @@ def _greet(supervisor: Supervisor, handover: Handover | None) -> None:
     if supervisor.setup.admin_token and not settings.admin.token:
         path = settings.state.token_path
         log.info("the admin API listens beyond loopback, so calls need the token in %s", path)
+    if not IS_COMPILED:
+        log.warning(
+            "ringproxy runs interpreted, at about half its speed: it is an editable install, "
+            "or there was no C compiler with Python's headers when it was installed"
+        )
     log.info(
         "listening on %s with %d worker(s) and %d node(s); the admin API is on %s",
         ", ".join(str(listener.listen) for listener in settings.all_listeners.values()),

@@ -1,5 +1,7 @@
 """The one place in the supervisor that asks which backend a pool has."""
 
+from dataclasses import asdict
+
 from config.settings import Settings
 from proxy.ipc.config import HttpPoolConfig, PoolConfig, StorePoolConfig
 from proxy.protocols.http1.addresses import Networks
@@ -36,14 +38,14 @@ def pool_config(name: str, instance: Settings, via: bytes) -> PoolConfig:
     )
     if settings.backend != "http":
         return StorePoolConfig(
-            **vars(common),
+            **asdict(common),
             protocol=settings.backend,
             key_prefix=settings.store.key_prefix.encode(),
             max_value=int(settings.store.max_value_bytes),
             login=login_of(settings),
         )
     return HttpPoolConfig(
-        **vars(common),
+        **asdict(common),
         keys=settings.key,
         ignored_parameters=settings.query.ignore,
         sorts_query=settings.query.sort,
