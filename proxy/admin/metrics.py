@@ -94,7 +94,7 @@ def _traffic(pool: Pool) -> Iterator[Metric]:
         "cache_results_total",
         "Responses that said whether the node had the key.",
         "result",
-        lambda c: {"hit": 0, "miss": 0} | c.cache_results,
+        lambda c: {"hit": c.hits, "miss": c.misses},
     )
     yield per_node(
         "handoff_requests_total", "Keys asked of it as their previous owner.", lambda c: c.handoffs
@@ -106,7 +106,7 @@ def _traffic(pool: Pool) -> Iterator[Metric]:
         labels=["node"],
     )
     for node, counters in nodes.items():
-        counts = accumulate(counters.durations.get(i, 0) for i in range(len(_BUCKET_LABELS)))
+        counts = accumulate(counters.durations)
         buckets = list(zip(_BUCKET_LABELS, counts, strict=True))
         durations.add_metric([node], buckets, counters.seconds)
     yield durations

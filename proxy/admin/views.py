@@ -123,8 +123,8 @@ def traffic(cluster: Cluster) -> Traffic:
             name=name,
             requests=sum(counters.statuses.values()),
             errors=_server_errors(counters.statuses) + sum(counters.errors.values()),
-            hits=counters.cache_results.get("hit", 0),
-            misses=counters.cache_results.get("miss", 0),
+            hits=counters.hits,
+            misses=counters.misses,
         )
         for name, counters in cluster.totals.nodes.items()
     ]

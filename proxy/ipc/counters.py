@@ -1,51 +1,94 @@
 """Traffic counts. Workers count from zero and hand over; the supervisor keeps the totals."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Final, TypeVar
 
 # The upper bounds of the duration histogram's buckets, in seconds.
-DURATION_BOUNDS = (
+DURATION_BOUNDS: Final = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
     *(0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0),
 )
 
 
-def _tally() -> defaultdict[Any, int]:
-    return defaultdict(int)
+_BOUNDS: Final[list[float]] = list(DURATION_BOUNDS)
+
+T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class Counters:
-    """A group of numbers, and of tallies by label."""
+class NodeCounters:
+    __slots__ = (
+        *("statuses", "durations", "seconds", "request_bytes", "response_bytes"),
+        *("errors", "hits", "misses", "handoffs", "rerouted"),
+    )
 
-    def add(self, other: "Counters") -> None:
-        for name in self.__dataclass_fields__:
-            mine, theirs = getattr(self, name), getattr(other, name)
-            if isinstance(mine, dict):
-                for label, count in theirs.items():
-                    mine[label] += count
-            else:
-                setattr(self, name, mine + theirs)
+    def __init__(self) -> None:
+        self.statuses: dict[int, int] = {}
+        self.durations = [0] * (len(_BOUNDS) + 1)  # by bucket
+        self.seconds = 0.0
+        self.request_bytes = self.response_bytes = 0
+        self.errors: dict[str, int] = {}
+        self.hits = self.misses = self.handoffs = 0
+        self.rerouted: dict[str, int] = {}
+
+    @property
+    def is_untouched(self) -> bool:
+        lookups = self.hits or self.misses or self.handoffs
+        return not (self.statuses or self.errors or self.rerouted or lookups)
+
+    def count_response(self, status: int, seconds: float, sent: int, received: int) -> None:
+        self.statuses[status] = self.statuses.get(status, 0) + 1
+        bucket = 0
+        while bucket < len(_BOUNDS) and seconds > _BOUNDS[bucket]:
+            bucket += 1
+        self.durations[bucket] += 1
+        self.seconds += seconds
+        self.request_bytes += sent
+        self.response_bytes += received
+
+    def count_lookup(self, is_hit: bool) -> None:
+        if is_hit:
+            self.hits += 1
+        else:
+            self.misses += 1
+
+    def count_error(self, reason: str) -> None:
+        self.errors[reason] = self.errors.get(reason, 0) + 1
+
+    def count_rerouted(self, reason: str) -> None:
+        self.rerouted[reason] = self.rerouted.get(reason, 0) + 1
+
+    def add(self, other: "NodeCounters") -> None:
+        _add_up(self.statuses, other.statuses)
+        _add_up(self.errors, other.errors)
+        _add_up(self.rerouted, other.rerouted)
+        for bucket, count in enumerate(other.durations):
+            self.durations[bucket] += count
+        self.seconds += other.seconds
+        self.request_bytes += other.request_bytes
+        self.response_bytes += other.response_bytes
+        self.hits += other.hits
+        self.misses += other.misses
+        self.handoffs += other.handoffs
 
 
-@dataclass(slots=True)
-class NodeCounters(Counters):
-    statuses: defaultdict[int, int] = field(default_factory=_tally)
-    durations: defaultdict[int, int] = field(default_factory=_tally)  # by bucket number
-    seconds: float = 0.0
-    request_bytes: int = 0
-    response_bytes: int = 0
-    errors: defaultdict[str, int] = field(default_factory=_tally)
-    cache_results: defaultdict[str, int] = field(default_factory=_tally)
-    handoffs: int = 0
-    rerouted: defaultdict[str, int] = field(default_factory=_tally)
+class PoolCounters:
+    __slots__ = ("local_statuses", "key_fallbacks")
+
+    def __init__(self) -> None:
+        self.local_statuses: dict[int, int] = {}
+        self.key_fallbacks = 0
+
+    def count_answer(self, status: int) -> None:
+        self.local_statuses[status] = self.local_statuses.get(status, 0) + 1
+
+    def add(self, other: "PoolCounters") -> None:
+        _add_up(self.local_statuses, other.local_statuses)
+        self.key_fallbacks += other.key_fallbacks
 
 
-@dataclass(slots=True)
-class PoolCounters(Counters):
-    local_statuses: defaultdict[int, int] = field(default_factory=_tally)
-    key_fallbacks: int = 0
+def _add_up(totals: dict[T, int], counts: dict[T, int]) -> None:
+    for label, count in counts.items():
+        totals[label] = totals.get(label, 0) + count
 
 
 # A key, the node that it went to, and how many requests the sample stands for.

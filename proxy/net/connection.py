@@ -10,8 +10,10 @@ import contextlib
 import select
 import socket
 import struct
-from collections import deque
+from collections.abc import Callable
 from typing import Final, cast
+
+from proxy.protocols.scanning import joined
 
 # More than this is written at once, so that backpressure acts before the next read.
 MAX_DEFERRED: Final = 16 * 1024
@@ -20,39 +22,48 @@ MAX_DEFERRED: Final = 16 * 1024
 class Turn:
     """What is put off until the end of the loop's turn: first the reads, and then the writes."""
 
-    __slots__ = ("reads", "writes", "is_due", "call_soon")
+    __slots__ = ("_reads", "_writes", "_is_due", "_loop", "_finish_turn", "call_soon")
 
     def __init__(self) -> None:
-        self.reads: deque[Connection] = deque()
-        self.writes: deque[Connection] = deque()
-        self.is_due = False
-        self.call_soon = asyncio.get_running_loop().call_soon
+        self._reads: list[Connection] = []
+        self._writes: list[Connection] = []
+        self._is_due = False
+        self._loop = asyncio.get_running_loop()
+        self._finish_turn: Callable[[], None] = self._finish  # bound once
+        self.call_soon: Callable[[Callable[[], None]], object] = self._loop.call_soon
 
-    def schedule(self) -> None:
-        """Call after adding to either queue, unless `is_due` already."""
-        self.is_due = True
-        self.call_soon(self._finish)
+    def read_later(self, connection: "Connection") -> None:
+        self._reads.append(connection)
+        self._schedule()
+
+    def flush_later(self, connection: "Connection") -> None:
+        self._writes.append(connection)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self.call_soon(self._finish_turn)
 
     def _finish(self) -> None:
-        reads, writes = self.reads, self.writes
-        try:
-            while reads:
-                (connection := reads.popleft()).read_buffer()
-            while writes:
-                (connection := writes.popleft()).flush()
-        except Exception:
-            connection.transport.abort()  # as the loop does for a bug in `data_received`
-            raise
-        finally:
-            self.is_due = False
-            if reads or writes:  # One connection's exception must not strand the others.
-                self.schedule()
+        while self._reads or self._writes:
+            is_reading = bool(self._reads)
+            queue = self._reads if is_reading else self._writes
+            for connection in queue:  # It may grow meanwhile.
+                try:
+                    connection.read_buffer() if is_reading else connection.flush()
+                except Exception as error:  # As for a bug in `data_received`, the others go on.
+                    connection.transport.abort()
+                    report = {"message": "Fatal error on a connection", "exception": error}
+                    self._loop.call_exception_handler(report)
+            queue.clear()
+        self._is_due = False
 
 
 class Connection:
     """An asyncio protocol in all but its base, which a compiled class could not have."""
 
-    __slots__ = ("transport", "_turn", "_deferred", "_skip")
+    __slots__ = ("transport", "_turn", "_deferred", "_skip", "_send", "_is_closing")
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
@@ -60,7 +71,9 @@ class Connection:
         self._skip = 0  # bytes at the start of the next write that have been sent in advance
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self.transport = own = cast(asyncio.Transport, transport)
+        self._send: Callable[[bytes], None] = own.write  # these two bound once
+        self._is_closing: Callable[[], bool] = own.is_closing
         # A paused TLS transport would read on, and at EOF drop what it had not delivered.
         if hasattr(transport, "set_read_buffer_limits"):
             transport.set_read_buffer_limits(high=1, low=0)
@@ -82,19 +95,21 @@ class Connection:
         pass
 
     def read_buffer(self) -> None:
-        """Called for a connection that has put itself among the turn's reads."""
+        """Called for a connection that has called `read_later`."""
 
     def write(self, data: bytes) -> None:
-        if self._deferred:
-            data = self._deferred + data
-        else:
-            turn = self._turn
-            turn.writes.append(self)
-            if not turn.is_due:
-                turn.schedule()
-        self._deferred = data
-        if len(data) > MAX_DEFERRED:
+        if not len(self._deferred):
+            self._turn.flush_later(self)
+        self._deferred = joined(self._deferred, data)
+        if len(self._deferred) > MAX_DEFERRED:
             self.flush()
+
+    def write_message(self, head: bytes, body: bytes) -> None:
+        """As `write`, with no copy of a large body."""
+        if len(body) <= MAX_DEFERRED or not len(head) or len(self._deferred) or self._skip:
+            self.write(joined(head, body))
+        elif not self._is_closing():
+            self.transport.writelines([head, body])
 
     def write_early(self, start: bytes) -> None:
         """Send the start of the next write in advance, unless that has been done."""
@@ -106,10 +121,10 @@ class Connection:
 
     def flush(self) -> None:
         data, self._deferred = self._deferred, b""
-        if data and not self.transport.is_closing():
+        if len(data) and not self._is_closing():
             if self._skip:
                 data, self._skip = data[self._skip :], 0
-            self.transport.write(data)
+            self._send(data)
 
     def has_event(self, events: int) -> bool:
         """Whether the kernel has one of these poll events for the socket, or an error."""

@@ -61,7 +61,8 @@ async def test_hits_are_read_from_the_nearest_caches_field(fields, result):
         client = await rig.ask(get("/"))
         await rig.upstreams[0].send(http(OK % fields))
         assert client.take() == http(OK % fields)
-        assert list(rig.pool.nodes["a"].counters.cache_results) == ([result] if result else [])
+        counters = rig.pool.nodes["a"].counters
+        assert (counters.hits, counters.misses) == (result == "hit", result == "miss")
 
 
 def test_the_busiest_keys_are_found_from_a_small_sample_in_fixed_memory_and_expire():

@@ -5,7 +5,7 @@ import pytest
 from config.loading import validate_settings
 from proxy.protocols.http1.addresses import Networks, read_ip
 from proxy.protocols.http1.forwarding import Peer
-from proxy.protocols.http1.request import Request
+from proxy.protocols.http1.request import read_request
 from proxy.supervisor.worker_config import worker_config
 from proxy.worker.pools.keys import compile_keys
 
@@ -23,7 +23,8 @@ def key_of(templates, trusted=(), head=HEAD, **query):
     ]
     fallbacks = []
     peer = Peer("127.0.0.1", Networks(map(ipaddress.ip_network, trusted)), b"http", b"")
-    key = compile_keys(config, lambda: fallbacks.append(1))(Request(head, None, frozenset()), peer)
+    request = read_request(head + b"\r\n\r\n", b"", frozenset())
+    key = compile_keys(config, lambda: fallbacks.append(1))(request, peer)
     return key, len(fallbacks)
 
 

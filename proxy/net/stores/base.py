@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Final, Self
 
 from proxy.net import failures
 from proxy.net.connection import Connection, Turn
@@ -13,14 +13,14 @@ from proxy.net.dialing import Dialer, Endpoint, Login
 from proxy.net.failures import Failure, NodeError
 
 # How long to wait for the replies to a batch of commands.
-BATCH_TIMEOUT = 10
+BATCH_TIMEOUT: Final = 10
 
 # The proxy's own keys follow the prefix with this, which no client's key may contain.
-RESERVED = b"\x00ringproxy-"
-STAMP = RESERVED + b"stamp"
-COUNT = RESERVED + b"count"
+RESERVED: Final = b"\x00ringproxy-"
+STAMP: Final = RESERVED + b"stamp"
+COUNT: Final = RESERVED + b"count"
 # The token of a key that has neither a value nor a placeholder.
-ABSENT = b""
+ABSENT: Final = b""
 
 
 @dataclass(frozen=True)

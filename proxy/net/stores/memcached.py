@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 from urllib.parse import unquote_to_bytes
 
 from proxy.net import failures
@@ -27,23 +27,25 @@ from proxy.net.stores.memcached_text import (
     value_line,
 )
 
-MAX_LINE = 4096
-MAX_VALUE = 1 << 30
+MAX_LINE: Final = 4096
+MAX_VALUE: Final = 1 << 30
 # A claim that its mover has abandoned goes away by itself.
-CLAIM_SECONDS = 30
+CLAIM_SECONDS: Final = 30
 # Before this, meta commands took no binary keys, and answered OK rather than HD.
-OLDEST_VERSION = (1, 6, 13)
+OLDEST_VERSION: Final = (1, 6, 13)
 
 # The settings that a stamped store must not have turned off.
-_NEEDED = {
+_NEEDED: Final = {
     b"cas_enabled": "memcached runs with -C, but keys cannot be moved safely without CAS",
     b"dump_enabled": "memcached runs with -X, but keys cannot be moved unless they can be listed",
     b"lru_crawler": "memcached runs with no_lru_crawler, but its keys cannot be listed without",
 }
 
-_UNREACHED_TOKEN = b"%d" % (2**64 - 1)
-_OUT_OF_STEP = bad_reply("it is not the meta protocol of memcached")
-_NO_SAFE_SWAP = unfit("memcached runs with -M and -B ascii, so this key is unsafe to swap").failure
+_UNREACHED_TOKEN: Final = b"%d" % (2**64 - 1)
+_OUT_OF_STEP: Final = bad_reply("it is not the meta protocol of memcached")
+_NO_SAFE_SWAP: Final = unfit(
+    "memcached runs with -M and -B ascii, so this key is unsafe to swap"
+).failure
 
 
 class Memcached(StoreConnection):

@@ -5,7 +5,7 @@ with spaces. The binary REPLACE and ADD take any key, and leave it as it is if t
 """
 
 import struct
-from typing import Any
+from typing import Any, Final
 
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
@@ -14,12 +14,12 @@ from proxy.net.stores.base import ABSENT, Item, StoreConnection
 from proxy.net.stores.memcached_rules import expiry, refusal, run_in
 
 # Magic, opcode, the lengths of the key and of the extras, status, the length of the body, CAS.
-_HEADER = struct.Struct(">BBHBxHI4xQ")
+_HEADER: Final = struct.Struct(">BBHBxHI4xQ")
 _REQUEST, _RESPONSE = 0x80, 0x81
 _ADD, _REPLACE, _STAT = 0x02, 0x03, 0x10
-_CONDITION_FAILED = (0x01, 0x02, 0x05)  # not found, exists, not stored
-_MAX_BODY = 4096
-_OUT_OF_STEP = bad_reply("it is not the binary protocol of memcached")
+_CONDITION_FAILED: Final = (0x01, 0x02, 0x05)  # not found, exists, not stored
+_MAX_BODY: Final = 4096
+_OUT_OF_STEP: Final = bad_reply("it is not the binary protocol of memcached")
 
 
 class MemcachedBinary(StoreConnection):

@@ -1,11 +1,12 @@
 """What holds for memcached in each of its protocols."""
 
 import time
+from typing import Final
 
 from proxy.net.failures import Cause, Failure, store_error
 
 # memcached reads a longer lifetime as a date.
-THIRTY_DAYS = 30 * 86400
+THIRTY_DAYS: Final = 30 * 86400
 
 
 def expiry(seconds: float | None) -> int:

@@ -3,18 +3,18 @@
 import re
 from base64 import b64encode
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from proxy.net.stores.base import ABSENT, Item
 from proxy.net.stores.memcached_rules import expiry, refusal
 
 # Turns each byte that cannot stand in a command into 0; thrice as quick as a pattern's search.
-_UNSAFE_AS_ZERO = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
+_UNSAFE_AS_ZERO: Final = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
 value_line = re.compile(rb"VA ([0-9]{1,10})(?: f0|((?: [^\r]*)?))\r\n").match
-LOST_PLACE = object()
-_CODES = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
+LOST_PLACE: Final = object()
+_CODES: Final = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
 # The replies of the classic `cas` and `add`, as the meta commands spell them.
-_CLASSIC = {b"STORED": b"HD", b"NOT_FOUND": b"NF", b"NOT_STORED": b"NS", b"EXISTS": b"EX"}
+_CLASSIC: Final = {b"STORED": b"HD", b"NOT_FOUND": b"NF", b"NOT_STORED": b"NS", b"EXISTS": b"EX"}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Callable, Sequence
 from hashlib import sha1
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import hiredis
 from hiredis import ProtocolError, Reader
@@ -14,34 +14,34 @@ from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
 from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, Item, StoreConnection
 
-MAX_KEY = 4096
+MAX_KEY: Final = 4096
 # Redis makes a copy of each reply, so what is asked for at once must be bounded.
-PEEK_BYTES = 128 << 10
-_LAST_PEEKED = b"%d" % (PEEK_BYTES - 1)
+PEEK_BYTES: Final = 128 << 10
+_LAST_PEEKED: Final = b"%d" % (PEEK_BYTES - 1)
 
 # Its own annotation allows only one word.
 pack_command: Callable[[tuple[object, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
-_PLACEHOLDER = b"\x00ringproxy is moving this key\x00"
-_OUT_OF_STEP = bad_reply("it is not Redis's protocol")
+_PLACEHOLDER: Final = b"\x00ringproxy is moving this key\x00"
+_OUT_OF_STEP: Final = bad_reply("it is not Redis's protocol")
 
 # WATCH would not do: deleting a key that does not exist trips no watch. A placeholder has no
 # lifetime, or the volatile-ttl policy would evict each before it could be filled.
-_CLAIM = """
+_CLAIM: Final = """
 local kind = redis.call('TYPE', KEYS[1]).ok
 if kind == 'none' then redis.call('SET', KEYS[1], ARGV[1]) return ARGV[1] end
 if kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, #ARGV[2] - 1) == ARGV[2] then
     return redis.call('GET', KEYS[1])
 end"""
 # With no further arguments, the key is deleted.
-_SWAP = """
+_SWAP: Final = """
 local old = redis.call('GET', KEYS[1])
 if (old and redis.sha1hex(old) or '') ~= ARGV[1] then return 0 end
 if ARGV[2] then redis.call('SET', KEYS[1], unpack(ARGV, 2)) else redis.call('DEL', KEYS[1]) end
 return 1"""
 # A full Redis lets a script go on once it has begun to write, and the stamp must be kept up.
-_EVEN_IF_FULL = "redis.call('DEL', KEYS[1] .. '-')"
-_COUNT = f"""
+_EVEN_IF_FULL: Final = "redis.call('DEL', KEYS[1] .. '-')"
+_COUNT: Final = f"""
 if redis.call('GET', KEYS[1]) then {_EVEN_IF_FULL} return redis.call('INCRBY', KEYS[1], 1) end"""
 
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from ipaddress import IPv4Network, IPv6Network
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
+from typing import Final
 
-_DECORATED_IP = re.compile(
+_DECORATED_IP: Final = re.compile(
     rb"(?P<v4>[0-9.]+):[0-9]+"
     rb"|\[?(?:::ffff:(?P<mapped>[0-9]+\.[0-9.]+)|(?P<v6>[0-9a-f:.]+))(?:%[^\]]*)?(?:\](?::[0-9]+)?)?",
     re.IGNORECASE,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
+from typing import Final
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,16 @@ def _date_field(second: int) -> bytes:
     return b"\r\nDate: " + formatdate(second, usegmt=True).encode()
 
 
-OPTIONS = Answer(200)
+OPTIONS: Final = Answer(200)
 
-UNKNOWN_METHOD = failure(
+UNKNOWN_METHOD: Final = failure(
     501, "http_request_error", "the method is not supported; for a purge, add it to purge.methods"
 )
-CLIENT_TIMEOUT = failure(408, "http_request_error", "the request did not arrive in time")
-TRUNCATED_REQUEST = failure(400, "http_request_error", "the request ended before its body did")
-TOO_MANY_CLIENTS = failure(503, "connection_limit_reached", "too many client connections")
-LOOP = failure(502, "proxy_loop_detected", "the request has already passed through this proxy")
+CLIENT_TIMEOUT: Final = failure(408, "http_request_error", "the request did not arrive in time")
+TRUNCATED_REQUEST: Final = failure(
+    400, "http_request_error", "the request ended before its body did"
+)
+TOO_MANY_CLIENTS: Final = failure(503, "connection_limit_reached", "too many client connections")
+LOOP: Final = failure(
+    502, "proxy_loop_detected", "the request has already passed through this proxy"
+)

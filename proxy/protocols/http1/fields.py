@@ -2,33 +2,35 @@
 
 import re
 from collections.abc import Iterable
+from typing import Final, TypeVar
 
-HEAD_END = b"\r\n\r\n"
-MAX_HEAD = 64 * 1024
-# The rules for a longer head are not remembered, since they could pin much memory.
-MAX_REMEMBERED_HEAD = 4096
+T = TypeVar("T")
 
-CLOSE = b"\r\nConnection: close"
-KEEP_ALIVE = b"\r\nConnection: keep-alive"
-CHUNKED = b"\r\nTransfer-Encoding: chunked"
-WEBSOCKET = b"\r\nConnection: upgrade\r\nUpgrade: websocket"
+HEAD_END: Final = b"\r\n\r\n"
+MAX_HEAD: Final = 64 * 1024
+# Senders repeat the same few combinations of the fields that concern us, so the rules that follow
+# from each are remembered: for so many, of up to so many bytes.
+MAX_REMEMBERED: Final = 512
+MAX_REMEMBERED_SIZE: Final = 500
+
+CLOSE: Final = b"\r\nConnection: close"
+KEEP_ALIVE: Final = b"\r\nConnection: keep-alive"
+CHUNKED: Final = b"\r\nTransfer-Encoding: chunked"
+WEBSOCKET: Final = b"\r\nConnection: upgrade\r\nUpgrade: websocket"
 
 # RFC 9110 §7.6.1
-HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"te", b"upgrade")
+HOP_BY_HOP: Final = (b"connection", b"keep-alive", b"proxy-connection", b"te", b"upgrade")
 # Caches act on these, so only the proxy may send them.
-OUR_OWN = (b"ring-handoff", b"ring-fill", b"ring-purge", b"ring-selectors", b"ring-any-host")
+OUR_OWN: Final = (b"ring-handoff", b"ring-fill", b"ring-purge", b"ring-selectors", b"ring-any-host")
 # Removing one of these, because Connection names it, would change where a message goes or ends.
-_ESSENTIAL = frozenset([b"host", b"content-length", b"transfer-encoding"])
+_ESSENTIAL: Final = frozenset([b"host", b"content-length", b"transfer-encoding"])
 
 
-def scanner(values: Iterable[bytes], names: Iterable[bytes]) -> re.Pattern[bytes]:
-    """A pattern that finds some fields whole, and of others only the name. Both are patterns."""
-    endings: dict[bytes, list[bytes]] = {}
-    for choice in [name + rb":[^\r]*" for name in values] + [name + b":" for name in names]:
-        endings.setdefault(choice[:1], []).append(choice[1:])
-    # A class for each first letter lets the engine pass over most fields without trying a name.
-    choices = (b"[%b%b](?i:%b)" % (c, c.upper(), b"|".join(ends)) for c, ends in endings.items())
-    return re.compile(rb"\r\n(?:%b)" % b"|".join(choices))
+def remember(table: dict[bytes, T], key: bytes, rules: T) -> None:
+    if len(key) <= MAX_REMEMBERED_SIZE:
+        if len(table) >= MAX_REMEMBERED:
+            table.clear()
+        table[key] = rules
 
 
 def named(*names: bytes) -> re.Pattern[bytes]:
@@ -36,26 +38,11 @@ def named(*names: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"\r\n(?i:%b):[ \t]*([^\r]*)" % b"|".join(map(re.escape, names)))
 
 
-def spelling(found: Iterable[bytes], name: bytes) -> bytes:
-    """How the head spells a field that a scanner finds by name, with its line break and colon."""
-    return next((field for field in found if field[2:-1].lower() == name), b"")
-
-
-def value_of(head: bytes, spelled: bytes) -> bytes:
-    return head.partition(spelled)[2].partition(b"\r")[0].strip()
-
-
-def content_length(head: bytes, spelled: bytes) -> int:
-    """The parser has seen to it that there is only one, and that it is a number."""
-    # int() refuses thousands of digits, even if they are leading zeros.
-    return int(value_of(head, spelled)[-20:])
-
-
-def by_name(found: Iterable[bytes]) -> dict[bytes, list[bytes]]:
+def by_name(found: bytes) -> dict[bytes, list[bytes]]:
     """Group what a scanner found: the values, by lower-case name."""
     fields: dict[bytes, list[bytes]] = {}
-    for field in found:
-        name, _, value = field[2:].partition(b":")
+    for field in found.split(b"\r\n")[1:]:
+        name, _, value = field.partition(b":")
         fields.setdefault(name.lower(), []).append(value.strip())
     return fields
 
@@ -83,9 +70,9 @@ class Remover:
 
     __slots__ = ("_lines", "_names")
 
-    def __init__(self, names: frozenset[bytes], found: Iterable[bytes]) -> None:
-        lines = [line for line in found if line[2:].partition(b":")[0].lower() in names]
-        seen_whole = names <= by_name(lines).keys() and not any(x.endswith(b":") for x in lines)
+    def __init__(self, names: frozenset[bytes], found: bytes) -> None:
+        lines = [b"\r\n" + x for x in found.split(b"\r\n")[1:] if _name_of(x) in names]
+        seen_whole = names <= by_name(found).keys() and not any(x.endswith(b":") for x in lines)
         # Longest first, since one line may be the beginning of another.
         self._lines = sorted(set(lines), key=len, reverse=True) if seen_whole else []
         self._names = names if not seen_whole or len(lines) > 8 else None
@@ -101,4 +88,8 @@ class Remover:
 def without(head: bytes, names: frozenset[bytes]) -> bytes:
     """A head, or some fields, less those with these lower-case names."""
     first, *lines = head.split(b"\r\n")
-    return b"\r\n".join([first, *(x for x in lines if x.partition(b":")[0].lower() not in names)])
+    return b"\r\n".join([first, *(x for x in lines if _name_of(x) not in names)])
+
+
+def _name_of(line: bytes) -> bytes:
+    return line.partition(b":")[0].lower()

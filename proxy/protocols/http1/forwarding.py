@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Final
 
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1 import fields as f
@@ -9,12 +10,13 @@ from proxy.protocols.http1.addresses import Networks, read_ip
 from proxy.protocols.http1.answers import Answer
 from proxy.protocols.http1.request import Request, RequestRules
 
-_FOR = b"\r\nX-Forwarded-For: "
-_FORWARDED_FOR = f.named(b"x-forwarded-for")
-_HOST = f.named(b"host")
-_VIA = f.named(b"via")
-_MAX_FORWARDS = re.compile(rb"(\r\n(?i:max-forwards):[ \t]*)([0-9]{1,18})[ \t]*(?=\r|$)")
-_NO_TRACE = answers.failure(501, "http_request_error", "the proxy does not answer TRACE itself")
+_FORWARDED_FOR: Final = f.named(b"x-forwarded-for")
+_HOST: Final = f.named(b"host")
+_VIA: Final = f.named(b"via")
+_MAX_FORWARDS: Final = re.compile(rb"(\r\n(?i:max-forwards):[ \t]*)([0-9]{1,18})[ \t]*(?=\r|$)")
+_NO_TRACE: Final = answers.failure(
+    501, "http_request_error", "the proxy does not answer TRACE itself"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +96,12 @@ class Peer:
             if rules is self._rules and request.host == self._host and via == self._via
             else self._fields_for(request, via)
         )
-        return b"".join(
-            (request.method, b" ", request.target, b" HTTP/1.1", fields, _FOR, chain, added)
+        return b"%b %b HTTP/1.1%b\r\nX-Forwarded-For: %b%b" % (
+            request.method,
+            request.target,
+            fields,
+            chain,
+            added,
         )
 
     def _fields_for(self, request: Request, via: bytes) -> bytes:

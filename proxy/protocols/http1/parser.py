@@ -6,6 +6,7 @@ less than a callback per field, and leaves no parser state to go wrong between m
 
 import re
 from collections.abc import Callable
+from typing import Final
 
 from httptools import (
     HttpParserCallbackError,
@@ -17,9 +18,10 @@ from httptools import (
 
 from proxy.protocols.http1.answers import UNKNOWN_METHOD, HttpError, bad_request, bad_response
 from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
+from proxy.protocols.scanning import joined
 
-_METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+ ")
-_HIGH_BYTES_AS_X = bytes(range(128)) + b"x" * 128
+_METHOD: Final = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+ ")
+_HIGH_BYTES_AS_X: Final = bytes(range(128)) + b"x" * 128
 
 
 def check_request(data: bytes, purge_methods: frozenset[bytes]) -> None:
@@ -61,12 +63,10 @@ def check_response(data: bytes) -> None:
         raise bad_response(str(error)) from None
 
 
-class ChunkedBody:
-    """Decodes a chunked body (RFC 9112 §7.1). See body.py for the interface."""
+class ChunkDecoder:
+    """Decodes a chunked body (RFC 9112 §7.1)."""
 
     def __init__(self, fault: Callable[[str], HttpError]) -> None:
-        self.done = False
-        self.trailers = b""
         self._fault = fault
         self._events = _ChunkEvents()
         self._parser = HttpResponseParser(self._events)
@@ -76,9 +76,10 @@ class ChunkedBody:
         )
         self._events.start(b"")
 
-    def feed(self, data: bytes) -> tuple[bytes, bytes]:
-        events = self._events
-        events.wire += data
+    def feed(self, data: bytes) -> tuple[bytes, bytes | None, bytes]:
+        """The content; the trailers, once the body has ended; and what follows the body."""
+        events, trailers = self._events, None
+        events.wire = joined(events.wire, data)
         try:
             self._parser.feed_data(data)
         except HttpParserCallbackError:
@@ -89,11 +90,11 @@ class ChunkedBody:
         content, framing, rest = b"".join(events.pieces), events.wire[events.offset :], b""
         if events.complete:
             framing, _, rest = (b"\r\n" + framing).partition(HEAD_END)
-            self.done, self.trailers = True, framing
+            trailers = framing
         if len(framing) > MAX_HEAD:
             raise self._fault("the trailers or a chunk's extensions exceed 64 KiB")
         events.start(framing)
-        return content, rest
+        return content, trailers, rest
 
 
 class _ChunkEvents:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Final
 
 from xxhash import xxh3_128_hexdigest
 
@@ -9,8 +10,8 @@ from proxy.protocols.http1.answers import bad_request
 from proxy.protocols.http1.fields import named
 
 _IF_MATCH, _IF_NONE_MATCH = named(b"if-match"), named(b"if-none-match")
-_TAG = rb'(?:W/)?"[^"\x00-\x20\x7f]*"'
-_TAGS = re.compile(rb"[ \t,]*(?:%b[ \t]*(?:,[ \t,]*|$))*" % _TAG)
+_TAG: Final = rb'(?:W/)?"[^"\x00-\x20\x7f]*"'
+_TAGS: Final = re.compile(rb"[ \t,]*(?:%b[ \t]*(?:,[ \t,]*|$))*" % _TAG)
 
 
 def tag_of(value: bytes, flags: int) -> bytes:

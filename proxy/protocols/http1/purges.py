@@ -3,24 +3,25 @@
 import itertools
 import posixpath
 import re
+from typing import Final
 from urllib.parse import unquote_to_bytes
 
 from proxy.protocols.http1.request import Request
 
 # A cache's rules cannot list a request's fields, so they cannot notice one that they do not know.
 # The proxy names those that seem to say what is to be dropped: the purge's selectors.
-_SELECTOR = re.compile(
+_SELECTOR: Final = re.compile(
     rb"tag(?!e|ing|ram)|pattern|regex|wildcard|invalidat|xkey|(surrogate|cache)-?key|(^|-)keys$"
     rb"|(^|-)ban(-|$)|purge-(method|url|path|prefix)|^x-url$"
 )
 # A purge of `/` is how most senders say that the target is beside the point, so less will do.
-_SELECTOR_AT_ROOT = re.compile(
+_SELECTOR_AT_ROOT: Final = re.compile(
     rb"key$|purge|(url|uri|path|group)s?$|prefix|cache|match|channel|^x-(pool|content-type)$"
     rb"|(location|content|object|page|post|node|product)-ids?$"
 )
-_PATTERN = re.compile(rb"^\(*\^|\.[*+]")
+_PATTERN: Final = re.compile(rb"^\(*\^|\.[*+]")
 # HTTP's own fields, those that proxies and tracers add, and credentials.
-_ORDINARY = re.compile(
+_ORDINARY: Final = re.compile(
     rb"host|user-agent|referer|origin|from|date|cookie|etag|pragma|cache-control|priority|via"
     rb"|connection|keep-alive|te|expect|transfer-encoding|forwarded|cdn-loop|baggage|b3|newrelic"
     rb"|(accept|if|sec|cf|cloudfront)(-.*)?|content-(length|type|encoding)|trace(parent|state)"
@@ -30,9 +31,9 @@ _ORDINARY = re.compile(
     rb"|.*(api|access|auth|control|idempotency|secret)-?key"
 )
 # WordPress's plugins send this with each purge of a single URL.
-_ONE_URL = re.compile(rb"(?i)\r\nx-purge-method:[ \t]*(?:default|exact)[ \t]*(?=\r|$)")
-_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}")
-_HIGH_BYTE = re.compile(rb"[\x80-\xff]")
+_ONE_URL: Final = re.compile(rb"(?i)\r\nx-purge-method:[ \t]*(?:default|exact)[ \t]*(?=\r|$)")
+_ESCAPE: Final = re.compile(rb"%[0-9A-Fa-f]{2}")
+_HIGH_BYTE: Final = re.compile(rb"[\x80-\xff]")
 
 
 def is_under(target: bytes, prefixes: tuple[bytes, ...]) -> bool:

@@ -2,43 +2,45 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Final
+
+from mypy_extensions import i64
 
 from proxy.protocols.http1 import fields as f
 from proxy.protocols.http1.answers import bad_request
 from proxy.protocols.http1.body import IN_CHUNKS
-from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD, MAX_REMEMBERED_HEAD
+from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
+from proxy.protocols.http1.head import Head, Scanner
 from proxy.protocols.http1.parser import check_request
+from proxy.protocols.scanning import SPACE, after_blanks, before_blanks, index_of
 
 # RFC 9110 §9.2.2, and QUERY, which is safe.
-_IDEMPOTENT = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE", b"QUERY"])
-_HOST = re.compile(rb"(?:\[[0-9A-Za-z:.%]+\]|[\w.~!$&'()*+,;=%-]+)(?::[0-9]*)?")
-_ABSOLUTE_FORM = re.compile(rb"(?i:https?)://([^/?#]*)(.*)")
-_SLASH = ord("/")
-_PART_OF_A_METHOD = re.compile(rb"[A-Za-z_-]{1,20}")
-_ONE_HOST = "a request needs exactly one Host field"
-_FOR_STORES = (b"if-match", b"if-none-match", b"content-range", b"memcached-flags")
+_IDEMPOTENT: Final = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE", b"QUERY"])
+_HOST: Final = re.compile(rb"(?:\[[0-9A-Za-z:.%]+\]|[\w.~!$&'()*+,;=%-]+)(?::[0-9]*)?")
+_ABSOLUTE_FORM: Final = re.compile(rb"(?i:https?)://([^/?#]*)(.*)")
+_SLASH: Final = 47
+_PART_OF_A_METHOD: Final = re.compile(rb"[A-Za-z_-]{1,20}")
+_ONE_HOST: Final = "a request needs exactly one Host field"
+_NO_VERSION: Final = "the request line has no HTTP version"
+_FOR_STORES: Final = (b"if-match", b"if-none-match", b"content-range", b"memcached-flags")
 
-_scan = f.scanner(
+_SCANNER: Final = Scanner(
     values=[*f.HOP_BY_HOP, b"transfer-encoding", b"expect"],
-    names=[
-        *(b"host", b"content-length", b"via", b"max-forwards", rb"x-forwarded-[^:]*"),
-        *(*f.OUR_OWN, *_FOR_STORES),
-    ],
-).findall
+    names=[b"via", b"max-forwards", b"x-forwarded-", *f.OUR_OWN, *_FOR_STORES],
+    picks=[b"host"],
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class RequestRules:
     """What follows from a request's method, its version and the few fields that concern a proxy."""
 
-    host_field: bytes  # Host as it is spelled, if there is one
+    method: bytes
     lacks_host: bool  # though its version requires one
     is_http10: bool
     is_head: bool
     idempotent: bool
     keep_alive: bool
-    length_field: bytes  # Content-Length as it is spelled, if there is one
     chunked: bool
     expects_continue: bool
     websocket: bool
@@ -50,57 +52,49 @@ class RequestRules:
     is_small: bool  # so an idle connection may keep hold of it
 
 
+_REMEMBERED: Final[dict[bytes, RequestRules]] = {}
+
+
 class Request:
     """A request's head. `fields` is as it arrived; `length` is as in body.py."""
 
-    __slots__ = ("method", "target", "version", "fields", "rules", "length", "host")
+    __slots__ = ("size", "method", "target", "fields", "rules", "length", "host")
 
-    def __init__(
-        self, head: bytes, previous: "Request | None", purge_methods: frozenset[bytes]
-    ) -> None:
-        """Raise HttpError if the head cannot be relayed. `previous` is the connection's last."""
-        if len(head) > MAX_HEAD:
-            check_partial_request(head, purge_methods)
-        check_request(head + HEAD_END, purge_methods)
-        line = head.partition(b"\r\n")[0]
-        fields = head[len(line) :]
-        try:
-            method, target, version = line.split()
-        except ValueError:
-            raise bad_request("the request line has no HTTP version") from None
-        if target[0] != _SLASH and (target != b"*" or method != b"OPTIONS"):
-            if _find_rules(method, version, fields).lacks_host and method not in purge_methods:
-                raise bad_request(_ONE_HOST)  # It needs one all the same.
-            target, fields = _origin_form(target, fields)
+    def __init__(self, head: Head, size: i64, target: bytes, rules: RequestRules) -> None:
+        self.size = size  # on the wire, with its blank line
+        self.method = rules.method
+        self.target = target
+        self.fields = head.data[head.fields_at : head.end]
+        self.rules = rules
+        self.length = head.content_length() if head.length_at else IN_CHUNKS if rules.chunked else 0
+        self.host = head.picked_value() if head.picked_at else b""
 
-        self.method: bytes = method
-        self.target: bytes = target
-        self.version: bytes = version
-        self.fields: bytes = fields
-        self.rules: RequestRules
-        self.length: int
-        self.host: bytes
-        # A program usually sends the same fields with every request.
-        if (
-            previous
-            and fields == previous.fields
-            and method == previous.method
-            and version == previous.version
-        ):
-            self.rules, self.length, self.host = previous.rules, previous.length, previous.host
-        else:
-            self.rules = rules = _find_rules(method, version, fields)
-            self.host = host = f.value_of(fields, rules.host_field) if rules.host_field else b""
-            if not rules.host_field:
-                # Some releases of Magento send their purges with none.
-                if rules.lacks_host and method not in purge_methods:
-                    raise bad_request(_ONE_HOST)
-            elif not ((previous and host and host == previous.host) or _HOST.fullmatch(host)):
-                raise bad_request("the Host field is not a host name and port")
-            if rules.length_field:
-                self.length = f.content_length(fields, rules.length_field)
-            else:
-                self.length = IN_CHUNKS if rules.chunked else 0
+
+def read_request(data: bytes, good_host: bytes, purge_methods: frozenset[bytes]) -> Request | None:
+    """The head that `data` begins with, if it is whole. Raise HttpError if it cannot be relayed.
+
+    `good_host` is that of an earlier request, and need not be checked again.
+    """
+    head = _SCANNER.scan(data)
+    if head is None:
+        return None
+    if head.end > MAX_HEAD:
+        check_partial_request(head.text(), purge_methods)
+    check_request(head.with_blank_line(), purge_methods)
+    size = head.size
+    method, target, version = _split_line(data, head.fields_at)
+    rules = _find_rules(method, version, head.found)
+    # Some releases of Magento send their purges with none.
+    if rules.lacks_host and method not in purge_methods:
+        raise bad_request(_ONE_HOST)
+    if target[0] != _SLASH and (target != b"*" or method != b"OPTIONS"):
+        target, head = _origin_form(target, head)
+        rules = _find_rules(method, version, head.found)
+    request = Request(head, size, target, rules)
+    host = request.host
+    if head.picked_at and not ((len(host) and host == good_host) or _HOST.fullmatch(host)):
+        raise bad_request("the Host field is not a host name and port")
+    return request
 
 
 def check_partial_request(data: bytes, purge_methods: frozenset[bytes]) -> None:
@@ -114,17 +108,31 @@ def check_partial_request(data: bytes, purge_methods: frozenset[bytes]) -> None:
         check_request(data, purge_methods)
         line, newline, _ = data.partition(b"\n")
         if newline and len(line.split()) != 3:
-            raise bad_request("the request line has no HTTP version")
+            raise bad_request(_NO_VERSION)
 
 
-def _find_rules(method: bytes, version: bytes, fields: bytes) -> RequestRules:
-    rules_for = _rules if len(fields) <= MAX_REMEMBERED_HEAD else _rules.__wrapped__
-    return rules_for(method, version, *_scan(fields))
+def _split_line(data: bytes, end: i64) -> tuple[bytes, bytes, bytes]:
+    """The method, the target and the version. The target is long, so it is not walked through."""
+    method_end = index_of(data, SPACE, 0, end)
+    target_at, version_at = after_blanks(data, method_end, end), end
+    while version_at > target_at and data[version_at - 1] != SPACE:
+        version_at -= 1
+    if version_at == target_at:
+        raise bad_request(_NO_VERSION)
+    target_end = before_blanks(data, target_at, version_at)
+    return data[:method_end], data[target_at:target_end], data[version_at:end]
 
 
-# Clients repeat the same few combinations, so the rules are worked out once for each.
-@lru_cache(maxsize=256)
-def _rules(method: bytes, version: bytes, *found: bytes) -> RequestRules:
+def _find_rules(method: bytes, version: bytes, found: bytes) -> RequestRules:
+    key = b"%b %b%b" % (method, version, found)
+    rules = _REMEMBERED.get(key)
+    if rules is None:
+        rules = _rules(method, version, found)
+        f.remember(_REMEMBERED, key, rules)
+    return rules
+
+
+def _rules(method: bytes, version: bytes, found: bytes) -> RequestRules:
     if version not in (b"HTTP/1.1", b"HTTP/1.0"):
         raise bad_request("only HTTP/1.1 and HTTP/1.0 are supported", 505)
     if method == b"CONNECT":
@@ -145,13 +153,12 @@ def _rules(method: bytes, version: bytes, *found: bytes) -> RequestRules:
 
     unwanted = f.hop_by_hop(fields) | (fields.keys() & f.OUR_OWN)
     return RequestRules(
-        host_field=f.spelling(found, b"host"),
+        method=method,
         lacks_host=not (hosts or is_http10),
         is_http10=is_http10,
         is_head=method == b"HEAD",
         idempotent=method in _IDEMPOTENT,
         keep_alive=f.is_persistent(is_http10, fields),
-        length_field=f.spelling(found, b"content-length"),
         chunked=bool(codings),
         expects_continue=b"100-continue" in f.tokens(fields.get(b"expect", ())),
         # Other offers are dropped: a tunnel to h2c would carry requests past the ring.
@@ -164,16 +171,18 @@ def _rules(method: bytes, version: bytes, *found: bytes) -> RequestRules:
         counts_hops=b"max-forwards" in fields and method in (b"OPTIONS", b"TRACE"),
         instructs_store=not fields.keys().isdisjoint(_FOR_STORES),
         forwarded_names=frozenset(n for n in fields if n.startswith(b"x-forwarded-")) - unwanted,
-        is_small=sum(map(len, found)) < 500,
+        is_small=len(found) <= f.MAX_REMEMBERED_SIZE,
         remover=f.Remover(unwanted, found) if unwanted else None,
     )
 
 
-def _origin_form(target: bytes, fields: bytes) -> tuple[bytes, bytes]:
+def _origin_form(target: bytes, head: Head) -> tuple[bytes, Head]:
     """An absolute target's authority replaces Host (RFC 9112 §3.2.2)."""
     match = _ABSOLUTE_FORM.fullmatch(target)
     if not match:
         raise bad_request("the target must be a path or an http URL")
     authority, rest = match.groups()
-    fields = b"\r\nHost: " + authority + f.without(fields, frozenset([b"host"]))
-    return (rest if rest.startswith(b"/") else b"/" + rest), fields
+    others = f.without(head.data[head.fields_at : head.end], frozenset([b"host"]))
+    edited = _SCANNER.scan(b"\r\nHost: " + authority + others + HEAD_END)
+    assert edited is not None
+    return (rest if rest.startswith(b"/") else b"/" + rest), edited

@@ -1,22 +1,21 @@
 """Reading a response's head, and editing it for the client."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Final
 
 from proxy.protocols.http1 import cache_result
 from proxy.protocols.http1 import fields as f
 from proxy.protocols.http1.answers import bad_response, date_field
 from proxy.protocols.http1.body import IN_CHUNKS, UNTIL_EOF
-from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD, MAX_REMEMBERED_HEAD, content_length
+from proxy.protocols.http1.fields import MAX_HEAD
+from proxy.protocols.http1.head import Head, Scanner
 from proxy.protocols.http1.parser import check_response
 from proxy.protocols.http1.request import RequestRules
 
-_scan = f.scanner(
-    values=[*f.HOP_BY_HOP, b"transfer-encoding"],
-    names=[b"content-length", b"date", *cache_result.NAMES],
-).findall
-_TRANSFER_ENCODING = frozenset([b"transfer-encoding"])
+SCANNER: Final = Scanner(
+    values=[*f.HOP_BY_HOP, b"transfer-encoding"], names=[b"date"], picks=cache_result.NAMES
+)
+_TRANSFER_ENCODING: Final = frozenset([b"transfer-encoding"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +25,7 @@ class ResponseRules:
     status: int
     is_http10: bool
     keep_alive: bool
-    length: int | None  # None: as `length_field` says
-    length_field: bytes
+    length: int | None  # None: as Content-Length says
     chunked: bool
     websocket: bool
     needs_date: bool
@@ -36,18 +34,23 @@ class ResponseRules:
     remover: f.Remover | None
 
 
-def read_response(head: bytes, to_head: bool) -> tuple[ResponseRules, int]:
-    """Return a response's rules and its body's length, or raise HttpError."""
-    rules_for: Callable[..., ResponseRules] = _rules
-    if len(head) > MAX_REMEMBERED_HEAD:
-        rules_for = _rules.__wrapped__
-        check_partial_response(head)
-    check_response(head + HEAD_END)
-    rules = rules_for(head[:12], *_scan(head))
-    length = 0 if to_head else rules.length
-    if length is None:
-        length = content_length(head, rules.length_field)
-    return rules, length
+_REMEMBERED: Final[dict[bytes, ResponseRules]] = {}
+
+
+def read_response(head: Head, to_head: bool) -> tuple[ResponseRules, int]:
+    """Return a response's rules and its body's length, or raise HttpError. `head` is SCANNER's."""
+    if head.end > MAX_HEAD:
+        check_partial_response(head.text())
+    check_response(head.with_blank_line())
+    start = head.data[:12]
+    key = start + head.found
+    rules = _REMEMBERED.get(key)
+    if rules is None:
+        rules = _rules(start, head.found)
+        f.remember(_REMEMBERED, key, rules)
+    if to_head:
+        return rules, 0
+    return rules, head.content_length() if rules.length is None else rules.length
 
 
 def check_partial_response(data: bytes) -> None:
@@ -58,8 +61,9 @@ def check_partial_response(data: bytes) -> None:
         check_response(data)
 
 
-def downstream_head(head: bytes, rules: ResponseRules, length: int, client: RequestRules) -> bytes:
+def downstream_head(given: Head, rules: ResponseRules, length: int, client: RequestRules) -> bytes:
     """The head as the client should get it, but for our own Connection field."""
+    head = given.text()
     if rules.remover is not None:
         head = rules.remover.remove(head)
     if rules.is_http10:  # RFC 9110 §6.2: the version is ours, not the node's
@@ -74,8 +78,7 @@ def downstream_head(head: bytes, rules: ResponseRules, length: int, client: Requ
     return head
 
 
-@lru_cache(maxsize=256)
-def _rules(start: bytes, *found: bytes) -> ResponseRules:
+def _rules(start: bytes, found: bytes) -> ResponseRules:
     version, _, code = start.partition(b" ")
     if version not in (b"HTTP/1.1", b"HTTP/1.0") or int(code) < 100:
         raise bad_response("its status line is not HTTP/1")
@@ -103,11 +106,10 @@ def _rules(start: bytes, *found: bytes) -> ResponseRules:
         is_http10=is_http10,
         keep_alive=f.is_persistent(is_http10, fields),
         length=length,
-        length_field=f.spelling(found, b"content-length"),
         chunked=bool(codings),
         websocket=f.tokens(fields.get(b"upgrade", ())) == [b"websocket"],
         needs_date=needs_date,
         is_relayable=says_only_keep_alive and length in (0, None) and not (is_http10 or needs_date),
-        hit_test=cache_result.choose_hit_test(found),
+        hit_test=cache_result.choose_hit_test(fields),
         remover=f.Remover(unwanted, found) if unwanted else None,
     )

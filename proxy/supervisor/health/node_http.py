@@ -13,7 +13,7 @@ from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import HttpError
 from proxy.protocols.http1.body import UNTIL_EOF, open_body
 from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
-from proxy.protocols.http1.response import check_partial_response, read_response
+from proxy.protocols.http1.response import SCANNER, check_partial_response, read_response
 
 
 class HttpStream(asyncio.Protocol):
@@ -88,12 +88,13 @@ class HttpStream(asyncio.Protocol):
     def _read(self, data: bytes) -> int | None:
         """The final status, once its head is whole."""
         while True:
-            head, end, data = data.partition(HEAD_END)
-            if not end:
-                check_partial_response(head)
-                self._buffer = head
+            head = SCANNER.scan(data) if HEAD_END in data else None
+            if head is None:
+                check_partial_response(data)
+                self._buffer = data
                 return None
             rules, length = read_response(head, to_head=False)
+            data = data[head.size :]
             if rules.status >= 200:
                 break
 

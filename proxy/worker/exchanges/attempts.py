@@ -73,7 +73,7 @@ class Attempts(Exchange):
         elif self.config.failover:
             self._give_up_on_node(failure, retry=True)
         else:  # as it will be once the node is known to be down
-            self._asked.counters.errors[failure.reason] += 1
+            self._asked.counters.count_error(failure.reason)
             self.fail(answer_to(failures.NO_NODE))
 
     def on_upstream_closed(self, failure: Failure, was_stale: bool) -> None:
@@ -100,7 +100,7 @@ class Attempts(Exchange):
 
     def _give_up_on_node(self, failure: Failure, retry: bool) -> None:
         node = self._asked
-        node.counters.errors[failure.reason] += 1
+        node.counters.count_error(failure.reason)
         self._tried = (*self._tried, node)
         if retry and (stand_in := self._stand_in(self._tried)):
             self.leave_node()
@@ -115,7 +115,7 @@ class Attempts(Exchange):
         """The node does not answer probes, but it may only be busy, perhaps with this request."""
         node, lender = self._asked, self._lender
         if lender is not None and (stand_in := self._stand_in((*self._tried, node))):
-            node.counters.errors[failures.FROZEN.reason] += 1
+            node.counters.count_error(failures.FROZEN.reason)
             self._tried = (*self._tried, node)
             self._first = node, lender, upstream
             upstream.exchange, upstream.standby = None, self

@@ -1,19 +1,18 @@
 """What every kind of exchange has: a client, a pool, perhaps a node, and an end that is counted."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from enum import Enum, auto
 from time import perf_counter
 from typing import Final
 
 from proxy.ipc.config import ClientConfig
-from proxy.ipc.counters import DURATION_BOUNDS
 from proxy.net.connection import Connection
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import Answer
 from proxy.protocols.http1.fields import CLOSE, HEAD_END, KEEP_ALIVE
 from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
+from proxy.protocols.scanning import joined
 from proxy.worker.context import Context, Swept
 from proxy.worker.exchanges.access_log import format_line
 from proxy.worker.pools.http_pool import HttpPool
@@ -141,7 +140,7 @@ class Exchange(Borrower):
     def fail(self, answer: Answer) -> None:
         """End the exchange with the proxy's own answer."""
         self.leave_node()
-        self.pool.counters.local_statuses[answer.status] += 1
+        self.pool.counters.count_answer(answer.status)
         self.send_whole(answer.status, answer.head(), answer.body)
         self.end(perf_counter(), answer.error)
 
@@ -172,18 +171,13 @@ class Exchange(Borrower):
         if self.request.rules.is_head:
             body = b""
         self.status, self.response_bytes = status, len(body)
-        self.client.write(b"".join((head, self.connection_field(), HEAD_END, body)))
+        self.client.write_message(joined(head, self.connection_field()) + HEAD_END, body)
 
     def count(self, node: Node) -> float:
         """Count the node's response. Return the time."""
         now = perf_counter()
         seconds = now - self.started
-        counters = node.counters
-        counters.statuses[self.status] += 1
-        counters.durations[bisect_left(DURATION_BOUNDS, seconds)] += 1
-        counters.seconds += seconds
-        counters.request_bytes += self.request_bytes
-        counters.response_bytes += self.response_bytes
+        node.counters.count_response(self.status, seconds, self.request_bytes, self.response_bytes)
         return now
 
     def end(self, now: float, error: str = "") -> None:

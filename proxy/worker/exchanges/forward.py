@@ -8,10 +8,12 @@ from proxy.net import failures
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import Answer
 from proxy.protocols.http1.body import as_chunk
-from proxy.protocols.http1.cache_result import cache_result
+from proxy.protocols.http1.cache_result import is_hit
 from proxy.protocols.http1.fields import HEAD_END, WEBSOCKET
+from proxy.protocols.http1.head import Head
 from proxy.protocols.http1.request import Request
 from proxy.protocols.http1.response import ResponseRules, downstream_head
+from proxy.protocols.scanning import joined
 from proxy.worker.exchanges.attempts import READS, Attempts
 from proxy.worker.exchanges.exchange import BODY, Client, Exchange
 from proxy.worker.exchanges.failures import answer_to
@@ -91,7 +93,7 @@ class Forward(Attempts):
         assert held is not None
         router = self._router
         handoff = b"" if router is None or router.before is None else self._handoff_field(router)
-        upstream.write(self._head + handoff + HEAD_END + held)
+        upstream.write_message(joined(self._head, handoff) + HEAD_END, held)
         if len(held) > MAX_HELD_BODY:
             self._held = None
             if not upstream.blocked:
@@ -115,7 +117,7 @@ class Forward(Attempts):
             self.active_at = perf_counter()
             upstream.write(data)
         elif held is not None:
-            self._held = held + data
+            self._held = joined(held, data)
             if len(self._held) > MAX_HELD_BODY:
                 self.client.pause_body()
 
@@ -128,7 +130,7 @@ class Forward(Attempts):
 
     # The response, on its way to the client.
 
-    def on_interim(self, head: bytes, rules: ResponseRules) -> None:
+    def on_interim(self, head: Head, rules: ResponseRules) -> None:
         self._phase = Phase.INTERIM
         self._drop_first()
         self.active_at = self.client.since = perf_counter()
@@ -137,16 +139,16 @@ class Forward(Attempts):
             self._held = None
             self.client.write(downstream_head(head, rules, 0, asked) + HEAD_END)
 
-    def on_response(self, head: bytes, rules: ResponseRules, length: int) -> bool:
+    def on_response(self, head: Head, rules: ResponseRules, length: int) -> bool:
         asked, node = self.request.rules, self._asked
         self.status = rules.status
         self._phase = HELD if 0 < length <= MAX_HELD_RESPONSE else RELAYED
         if self._first is not None:
             self._drop_first()
         if rules.hit_test is not None:
-            result = cache_result(head, rules.hit_test)
-            self._was_stored = length >= 0 and result == "hit"  # ESI's parts may yet be fetched.
-            node.counters.cache_results[result] += 1
+            hit = is_hit(head, rules.hit_test)
+            self._was_stored = hit and length >= 0  # ESI's parts may yet be fetched.
+            node.counters.count_lookup(hit)
         if length < 0:
             if asked.is_http10:
                 self.keep_alive = False
@@ -157,7 +159,7 @@ class Forward(Attempts):
         if self.config.node_header and self._router is not None:
             added = self.config.node_header + node.label + added
         if rules.is_relayable and not added:
-            self.response_bytes = -len(head) - len(HEAD_END)
+            self.response_bytes = -int(head.size)
             return True
         self._unsent = downstream_head(head, rules, length, asked) + added + HEAD_END
         return False
@@ -168,20 +170,19 @@ class Forward(Attempts):
         node.silent_since = 0.0
         self.response_bytes += len(content)
         data = content if phase is HELD or phase is RELAYED else as_chunk(content, trailers)
-        if self._unsent:
-            data, self._unsent = self._unsent + data, b""
+        unsent, self._unsent = self._unsent, b""
         if trailers is None:
             self.active_at = perf_counter()
             if phase is HELD:
-                self._unsent = data
+                self._unsent = joined(unsent, data)
             else:
-                client.write(data)
+                client.write_message(unsent, data)
             return
         # The connection goes back first: the write may block the client, which would pause it.
         self._part()
         now = self.count(node)
         upstream.release(client.state is not BODY, now)
-        client.write(data)
+        client.write_message(unsent, data)
         self.end(now)
 
     def bare_fd(self) -> int | None:
@@ -190,7 +191,7 @@ class Forward(Attempts):
     def on_spliced(self, size: int) -> None:
         self.response_bytes += size
 
-    def on_switching_protocols(self, head: bytes, rules: ResponseRules, rest: bytes) -> None:
+    def on_switching_protocols(self, head: Head, rules: ResponseRules, rest: bytes) -> None:
         node, upstream, request, config = self._asked, self.upstream, self.request, self.config
         assert upstream is not None
         if not (request.rules.websocket and rules.websocket):
@@ -200,8 +201,8 @@ class Forward(Attempts):
         self._drop_first()
         self.log(self.count(node), "")
         added = config.node_header + node.label if config.node_header else b""
-        head = downstream_head(head, rules, 0, request.rules) + added + WEBSOCKET
-        self.client.write(head + HEAD_END + rest)
+        edited = downstream_head(head, rules, 0, request.rules) + added + WEBSOCKET
+        self.client.write(edited + HEAD_END + rest)
         open_tunnel(self.client, upstream, config.read_timeout)
 
     def pause_response(self) -> None:

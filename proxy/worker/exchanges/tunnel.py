@@ -33,7 +33,7 @@ class _End(Swept):
 
     def __init__(self, context: Context, transport: asyncio.Transport, timeout: float) -> None:
         Connection.__init__(self, context.turn)
-        self.transport = transport
+        self.connection_made(transport)
         self._context = context
         self._timeout = timeout
         self._active_at = perf_counter()

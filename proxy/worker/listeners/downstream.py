@@ -12,7 +12,8 @@ from proxy.protocols.http1.answers import Answer, HttpError
 from proxy.protocols.http1.body import Body, open_body
 from proxy.protocols.http1.fields import CLOSE, HEAD_END, MAX_HEAD
 from proxy.protocols.http1.forwarding import Peer
-from proxy.protocols.http1.request import Request, check_partial_request
+from proxy.protocols.http1.request import Request, check_partial_request, read_request
+from proxy.protocols.scanning import CR, joined
 from proxy.worker.context import Context
 from proxy.worker.exchanges.access_log import format_line
 from proxy.worker.exchanges.exchange import BODY, Client, State
@@ -34,7 +35,7 @@ CLOSING: Final = State.CLOSING
 
 class Downstream(Client):
     __slots__ = (
-        *("_listener", "_routes", "_ip", "_scheme", "_came_by_proxy", "_last_request"),
+        *("_listener", "_routes", "_ip", "_scheme", "_came_by_proxy", "_good_host"),
         *("_buffer", "_body", "_at_eof", "_unsent", "_closed_at"),
     )
 
@@ -46,7 +47,7 @@ class Downstream(Client):
         self._ip = ip
         self._scheme = scheme
         self._came_by_proxy = listener.config.proxy_protocol
-        self._buffer = b""
+        self._buffer = self._good_host = b""
         self._body: Body | None = None
         self._at_eof = False
         self._unsent = 0
@@ -62,7 +63,6 @@ class Downstream(Client):
         trusted = self.config.trusted if is_alike else Networks()
         self.peer = Peer(self._ip, trusted, self._scheme, listener.address.encode())
         self._routes = listener.routes
-        self._last_request: Request | None = None  # only if it costs an idle connection little
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         Connection.connection_made(self, transport)
@@ -73,10 +73,8 @@ class Downstream(Client):
     def data_received(self, data: bytes) -> None:
         state = self.state
         if state is IDLE:
-            self._buffer, self.state, turn = data, BUSY, self._turn
-            turn.reads.append(self)
-            if not turn.is_due:
-                turn.schedule()
+            self._buffer, self.state = data, BUSY
+            self._turn.read_later(self)
         elif state is BODY:
             self._read_body(data)
         elif state is HEAD:
@@ -100,16 +98,18 @@ class Downstream(Client):
         data, self._buffer = self._buffer, b""
         if len(data) > MAX_HEAD and not self._at_eof:  # `_hold` may have paused it.
             self.transport.resume_reading()
-        head, end, rest = data.lstrip(b"\r\n").partition(HEAD_END)  # RFC 9112 §2.2
-        if not end:
-            self.state = IDLE
-            return self._await_rest_of_head(head)
+        if len(data) and data[0] <= CR:
+            data = data.lstrip(b"\r\n")  # RFC 9112 §2.2
         try:
-            request = Request(head, self._last_request, self.config.purge_methods)
+            request = read_request(data, self._good_host, self.config.purge_methods)
         except HttpError as error:
             return self._refuse(error.answer)
+        if request is None:
+            self.state = IDLE
+            return self._await_rest_of_head(data)
 
-        self._last_request = request if len(head) < 1024 and request.rules.is_small else None
+        rest = data[request.size :]
+        self._good_host = request.host if len(request.host) < 300 else b""
         routes = self._routes
         destination = routes.find(request) if routes.has_choices else routes.default
         self.exchange = exchange = destination.open(self, request)
@@ -120,7 +120,7 @@ class Downstream(Client):
             self._read_body(rest)
             if self.exchange is None:
                 return
-        elif rest:
+        elif len(rest):
             self._hold(rest)
         exchange.start()
 
@@ -156,7 +156,7 @@ class Downstream(Client):
 
     def _hold(self, data: bytes) -> None:
         """Keep pipelined requests until their turn."""
-        self._buffer += data
+        self._buffer = joined(self._buffer, data)
         if len(self._buffer) > MAX_HEAD:
             self.transport.pause_reading()
 
@@ -177,7 +177,7 @@ class Downstream(Client):
             request = exchange.request if exchange else None
             asked = request is not None and not (request.rules.keep_alive or request.length)
             self.close(at_once=asked and self.state is BUSY and not self._buffer)
-        elif self._buffer or self._at_eof or self.blocked:
+        elif len(self._buffer) or self._at_eof or self.blocked:
             # Not at once: a long pipeline would recurse, and starve other clients.
             self._turn.call_soon(self.read_buffer)
         else:
@@ -193,7 +193,7 @@ class Downstream(Client):
     def _refuse(self, answer: Answer) -> None:
         """Answer what never became a request."""
         pool, lines = self._listener.routes.default.pool, self.context.access_log
-        pool.counters.local_statuses[answer.status] += 1
+        pool.counters.count_answer(answer.status)
         if lines is not None:
             lines.append(format_line(self.peer, None, answer.status, answer.error, pool.name))
         self.write(answer.head() + CLOSE + HEAD_END + answer.body)

@@ -98,9 +98,9 @@ class Pool(Owner):
 
     def traffic(self, samples: int) -> Traffic:
         """Hand over the counts, and start again from zero. Aim for so many samples next time."""
-        counted, untouched = {}, NodeCounters()
+        counted = {}
         for name, node in self.nodes.items():
-            if node.counters != untouched:
+            if not node.counters.is_untouched:
                 counted[name], node.counters = node.counters, NodeCounters()
         inflight = {name: node.inflight for name, node in self.nodes.items() if node.inflight}
         own, self.counters = self.counters, PoolCounters()

@@ -80,7 +80,7 @@ class Router:
                     break
                 chosen = chosen or node
         if chosen is not None and chosen is not absent:
-            absent.counters.rerouted[reason] += 1
+            absent.counters.count_rerouted(reason)
         return chosen
 
     def _clockwise(self, key: bytes) -> Iterator[HttpNode]:

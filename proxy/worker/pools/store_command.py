@@ -78,7 +78,7 @@ class KeyCommand(Command):
             if is_passing and in_time and node.usable and self._sent:
                 command, self._sent = self._sent, b""  # Each of ours is idempotent.
                 return node.link.send(command, self._receive, self._writes)
-            node.counters.errors[reply.reason] += 1
+            node.counters.count_error(reply.reason)
         else:
             node.silent_since = 0.0
         node.inflight -= 1

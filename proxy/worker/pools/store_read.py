@@ -95,7 +95,7 @@ class Read(KeyCommand):
 
     def _hit(self, value: bytes) -> None:
         assert self.node is not None
-        self.node.counters.cache_results["hit"] += 1
+        self.node.counters.hits += 1
         self.value = value
         self.callback()
 
@@ -116,5 +116,5 @@ class Read(KeyCommand):
         elif trouble := failure or self._doubt:
             self._fail(trouble)
         else:
-            node.counters.cache_results["miss"] += 1
+            node.counters.misses += 1
             self.callback()

@@ -10,8 +10,14 @@ from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import HttpError
 from proxy.protocols.http1.body import Body, EndlessBody, SizedBody, open_body
 from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
+from proxy.protocols.http1.head import Head
 from proxy.protocols.http1.request import Request
-from proxy.protocols.http1.response import ResponseRules, check_partial_response, read_response
+from proxy.protocols.http1.response import (
+    SCANNER,
+    ResponseRules,
+    check_partial_response,
+    read_response,
+)
 from proxy.worker.context import Context
 from proxy.worker.pools.node import Link
 
@@ -29,13 +35,13 @@ class Borrower:
     def on_connect_failed(self, failure: Failure) -> None:
         """Nothing has been sent."""
 
-    def on_interim(self, head: bytes, rules: ResponseRules) -> None:
+    def on_interim(self, head: Head, rules: ResponseRules) -> None:
         """Take a 1xx response."""
 
-    def on_switching_protocols(self, head: bytes, rules: ResponseRules, rest: bytes) -> None:
+    def on_switching_protocols(self, head: Head, rules: ResponseRules, rest: bytes) -> None:
         """Take the connection over, or raise HttpError."""
 
-    def on_response(self, head: bytes, rules: ResponseRules, length: int) -> bool:
+    def on_response(self, head: Head, rules: ResponseRules, length: int) -> bool:
         """Take the head. Return True if it needs no change, and should come again with the body."""
         return False
 
@@ -106,7 +112,7 @@ class Upstream(Connection):
             if self._body is None:
                 self._read_head(exchange, data)
             else:
-                exchange.on_response_body(*self._read_body(self._body, data))
+                self._relay(exchange, self._body, data)
         except HttpError as error:
             return exchange.on_bad_response(Failure(Cause.PROTOCOL, str(error)))
         if self._body is not None and len(data) >= splice.LEAST:
@@ -123,33 +129,34 @@ class Upstream(Connection):
             body.remaining -= moved
             exchange.on_spliced(moved)
             if rest:
-                exchange.on_response_body(*self._read_body(body, rest))
+                self._relay(exchange, body, rest)
 
     def _read_head(self, exchange: Borrower, data: bytes) -> None:
-        if self._buffer:
+        is_resumed = len(self._buffer) > 0
+        if is_resumed:
             data, self._buffer = self._buffer + data, b""
         while True:
-            end = data.find(HEAD_END)
-            if end < 0:
+            # A head that comes bytewise is not scanned again for each.
+            head = None if is_resumed and HEAD_END not in data else SCANNER.scan(data)
+            if head is None:
                 check_partial_response(data)
                 self._buffer = data
                 return
-            head = data[:end]
             rules, length = read_response(head, exchange.request.rules.is_head)
             if rules.status >= 200:
                 break
-            data = data[end + 4 :]
+            data = data[head.size :]
             if rules.status == 101:
                 return exchange.on_switching_protocols(head, rules, data)
             exchange.on_interim(head, rules)
 
         self._reusable = rules.keep_alive
-        end += 4
+        end = int(head.size)
         if length < 0:
             # Bad framing in the first bytes can still be answered with a 502.
-            first = self._read_body(open_body(length, answers.bad_response), data[end:])
+            content, trailers = self._read_body(open_body(length, answers.bad_response), data[end:])
             exchange.on_response(head, rules, length)
-            return exchange.on_response_body(*first)
+            return exchange.on_response_body(content, trailers)
         if exchange.on_response(head, rules, length):
             length += end
         else:
@@ -157,7 +164,11 @@ class Upstream(Connection):
         if len(data) == length:
             exchange.on_response_body(data, b"")
         else:
-            exchange.on_response_body(*self._read_body(SizedBody(length), data))
+            self._relay(exchange, SizedBody(length), data)
+
+    def _relay(self, exchange: Borrower, body: Body, data: bytes) -> None:
+        content, trailers = self._read_body(body, data)
+        exchange.on_response_body(content, trailers)
 
     def _read_body(self, body: Body, data: bytes) -> tuple[bytes, bytes | None]:
         content, rest = body.feed(data)
