@@ -27,6 +27,7 @@ PACKAGES = ("config", "proxy", "ring")
 COMPILED = (
     "proxy/ipc/config.py",
     "proxy/ipc/counters.py",
+    "proxy/ipc/snapshots.py",
     "proxy/net/connection.py",
     "proxy/net/splice.py",
     "proxy/net/stores/*.py",

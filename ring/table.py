@@ -7,15 +7,15 @@ lookups from wrapping. Last is an index from a position's top bits to the first 
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from ring.arrays import np
 from ring.placement import Positions
 
 _Integers: TypeAlias = "np.typing.NDArray[np.int64]"
 
-NODE_BITS = 16
-NODE_MASK = (1 << NODE_BITS) - 1
+NODE_BITS: Final = 16
+NODE_MASK: Final = (1 << NODE_BITS) - 1
 POSITION_MASK = (1 << 64) - 1 - NODE_MASK
 SPACE = 1 << (64 - NODE_BITS)
 

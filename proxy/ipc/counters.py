@@ -4,13 +4,10 @@ from dataclasses import dataclass
 from typing import Final, TypeVar
 
 # The upper bounds of the duration histogram's buckets, in seconds.
-DURATION_BOUNDS: Final = (
+DURATION_BOUNDS: Final = [
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
     *(0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0),
-)
-
-
-_BOUNDS: Final[list[float]] = list(DURATION_BOUNDS)
+]
 
 T = TypeVar("T")
 
@@ -23,7 +20,7 @@ class NodeCounters:
 
     def __init__(self) -> None:
         self.statuses: dict[int, int] = {}
-        self.durations = [0] * (len(_BOUNDS) + 1)  # by bucket
+        self.durations = [0] * (len(DURATION_BOUNDS) + 1)  # by bucket
         self.seconds = 0.0
         self.request_bytes = self.response_bytes = 0
         self.errors: dict[str, int] = {}
@@ -38,7 +35,7 @@ class NodeCounters:
     def count_response(self, status: int, seconds: float, sent: int, received: int) -> None:
         self.statuses[status] = self.statuses.get(status, 0) + 1
         bucket = 0
-        while bucket < len(_BOUNDS) and seconds > _BOUNDS[bucket]:
+        while bucket < len(DURATION_BOUNDS) and seconds > DURATION_BOUNDS[bucket]:
             bucket += 1
         self.durations[bucket] += 1
         self.seconds += seconds

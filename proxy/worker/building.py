@@ -35,37 +35,46 @@ def suits(pool: Pool, config: PoolConfig) -> bool:
 def destination(pool: Pool, purge_methods: frozenset[bytes]) -> Destination:
     """For the pool's present settings. `purge_methods` are those of every pool."""
     if isinstance(pool, StorePool):
-        return _stores(pool)
+        return _Stores(pool)
     assert isinstance(pool, HttpPool)
-    return _caches(pool, purge_methods)
+    return _Caches(pool, purge_methods)
 
 
-def handoff_destination(pool: Pool) -> Destination:
-    assert isinstance(pool, HttpPool)
-    return Destination(pool, lambda client, request: Handoff(client, request, pool), None)
+class Handoffs(Destination):
+    def __init__(self, pool: Pool) -> None:
+        assert isinstance(pool, HttpPool)
+        Destination.__init__(self, pool, None)
+        self._pool = pool
+
+    def open(self, client: Client, request: Request) -> Exchange:
+        return Handoff(client, request, self._pool)
 
 
-def _stores(pool: StorePool) -> Destination:
-    def open_exchange(client: Client, request: Request) -> Exchange:
+class _Stores(Destination):
+    def __init__(self, pool: StorePool) -> None:
+        Destination.__init__(self, pool, None)
+        self._pool = pool
+
+    def open(self, client: Client, request: Request) -> Exchange:
         if request.method == b"GET" or request.rules.is_head:
-            return Get(client, request, pool)
-        return Put(client, request, pool)
-
-    return Destination(pool, open_exchange, None)
+            return Get(client, request, self._pool)
+        return Put(client, request, self._pool)
 
 
-def _caches(pool: HttpPool, purge_methods: frozenset[bytes]) -> Destination:
-    methods, paths = pool.config.purge_methods, pool.config.purge_paths
-    unlisted = {b"PURGE", *(m for m in purge_methods if not is_standard_method(m))} - methods
-    special = methods | unlisted
+class _Caches(Destination):
+    def __init__(self, pool: HttpPool, purge_methods: frozenset[bytes]) -> None:
+        methods, self._paths = pool.config.purge_methods, pool.config.purge_paths
+        Destination.__init__(self, pool, pool if methods or self._paths else None)
+        self._pool = pool
+        only_for_purges = {b"PURGE", *[m for m in purge_methods if not is_standard_method(m)]}
+        self._unlisted = only_for_purges - methods
+        self._special = only_for_purges | methods
 
-    def open_exchange(client: Client, request: Request) -> Exchange:
-        if request.method in special:
-            if request.method in unlisted:
-                return UnlistedPurge(client, request, pool)
-            return Purge(client, request, pool)
-        if paths and is_under(request.target, paths):
-            return Purge(client, request, pool)
-        return Forward(client, request, pool)
-
-    return Destination(pool, open_exchange, pool if methods or paths else None)
+    def open(self, client: Client, request: Request) -> Exchange:
+        if request.method in self._special:
+            if request.method in self._unlisted:
+                return UnlistedPurge(client, request, self._pool)
+            return Purge(client, request, self._pool)
+        if self._paths and is_under(request.target, self._paths):
+            return Purge(client, request, self._pool)
+        return Forward(client, request, self._pool)

@@ -5,7 +5,7 @@ from time import perf_counter
 from proxy.ipc.config import PoolConfig, WorkerConfig
 from proxy.ipc.messages import Permit, Report
 from proxy.protocols.http1.answers import date_field
-from proxy.worker.building import build_pool, destination, handoff_destination, suits
+from proxy.worker.building import Handoffs, build_pool, destination, suits
 from proxy.worker.context import Context
 from proxy.worker.listeners.listener import LAST_IDLE_SECONDS, Listener
 from proxy.worker.listeners.routes import Routes
@@ -55,7 +55,7 @@ class Worker:
         self.listeners = {at: old.pop(at) if at in old else Listener(at) for at in config.listeners}
         for address, own in config.listeners.items():
             if own.is_handoff:
-                routes = Routes((), {own.pool: handoff_destination(self.pools[own.pool])}, own.pool)
+                routes = Routes((), {own.pool: Handoffs(self.pools[own.pool])}, own.pool)
             else:
                 routes = Routes(config.routes, destinations, own.pool)
             self.listeners[address].configure(own, config.clients, routes)

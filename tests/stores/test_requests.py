@@ -10,6 +10,7 @@ from config.loading import ConfigError, validate_settings
 from proxy.net.connection import Turn
 from proxy.net.failures import Failure
 from proxy.net.stores import PROTOCOLS
+from proxy.net.stores.receivers import Replies
 from proxy.worker.exchanges.failures import answer_to
 from tests.support.certificates import issue
 from tests.support.processes import free_port
@@ -175,11 +176,13 @@ def test_redis_with_a_password_a_database_and_tls(run, tmp_path):
 )
 @pytest.mark.parametrize("step", [None, 1, 7])
 async def test_replies_find_their_commands_however_they_are_split(backend, replies, step):
-    wire, got = Wire(PROTOCOLS[backend](Turn())), []
+    wire, got = Wire(PROTOCOLS[backend](Turn())), Replies(6)
     for _ in range(6):
-        wire.protocol.send(b"command", got.append)
+        wire.protocol.send(b"command", got)
     await wire.send(replies, step)
-    summary = [answer_to(reply).status if isinstance(reply, Failure) else reply for reply in got]
+    summary = [
+        answer_to(reply).status if isinstance(reply, Failure) else reply for reply in got.all
+    ]
     assert (summary, wire.closed) == ([b"EN\r\n", None, 502, b"", 502, 502], True)
 
 

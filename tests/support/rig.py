@@ -50,6 +50,7 @@ class Wire(asyncio.Transport):
         self._blocked = False
         self._lost = False
         self._input = []
+        self.on_write = lambda: None
         protocol.connection_made(self)
 
     async def send(self, data, step=None):
@@ -101,6 +102,7 @@ class Wire(asyncio.Transport):
         assert self.closed or not self.ended, "uvloop raises on a write after write_eof"
         if not self.closed:
             self.output += data
+            self.on_write()
 
     def writelines(self, pieces):
         self.write(b"".join(pieces))

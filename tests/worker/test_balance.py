@@ -36,7 +36,8 @@ async def test_a_node_with_a_handful_in_flight_never_spills(settings, owners):
         for _ in range(20):
             await rig.ask(get("/hot"))
         assert [u.node for u in rig.upstreams[:owners]] == [rig.ring.owner("/hot")] * owners
-        assert rig.pool.nodes[rig.ring.owner("/hot")].counters.rerouted["load"] == 20 - owners
+        rerouted = rig.pool.nodes[rig.ring.owner("/hot")].counters.rerouted
+        assert rerouted.get("load", 0) == 20 - owners
 
 
 @pytest.mark.parametrize(

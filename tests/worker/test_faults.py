@@ -1,11 +1,11 @@
 """Retries, deadlines and limits, on fake transports."""
 
 import gc
-import weakref
 
 import pytest
 
 from proxy.ipc.messages import Availability, Suspicion, Symptom
+from proxy.protocols.http1.body import ChunkedBody
 from tests.support.rig import Rig, http
 
 GET = http("GET / HTTP/1.1|Host: h||")
@@ -246,13 +246,17 @@ async def test_a_client_that_leaves_frees_its_upstream_connection(rig, sent):
 
 
 async def test_a_finished_connection_leaves_no_cycle_for_the_collector(rig):
+    def bodies():
+        return sum(type(each) is ChunkedBody for each in gc.get_objects())
+
     gc.disable()
     try:
+        before = bodies()
         client = await rig.ask(http("PUT / HTTP/1.1|Host: h|Transfer-Encoding: chunked||1|a|"))
-        body = weakref.ref(client.protocol._body)
+        assert bodies() == before + 1
         await client.drop()
         client.protocol = None
-        assert body() is None
+        assert bodies() == before
     finally:
         gc.enable()
 

@@ -447,7 +447,7 @@ async def test_a_bug_in_a_parser_callback_is_not_blamed_on_the_client(rig, monke
 
 async def test_a_tunnel_to_a_client_that_is_already_behind_starts_paused(rig):
     client = await rig.ask(http("GET / HTTP/1.1|Host: h|Connection: upgrade|Upgrade: websocket||"))
-    client.write = lambda data: client.protocol.pause_writing()
+    client.on_write = lambda: client.protocol.pause_writing()
     await rig.upstreams[0].send(http("HTTP/1.1 101 Go|Upgrade: websocket|Connection: Upgrade||"))
     assert not rig.upstreams[0].reading
 

@@ -1,16 +1,15 @@
 """A pipelined connection to a store, whichever its protocol."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Final, Self
 
 from proxy.net import failures
 from proxy.net.connection import Connection, Turn
 from proxy.net.dialing import Dialer, Endpoint, Login
 from proxy.net.failures import Failure, NodeError
+from proxy.net.stores.receivers import Receiver, Replies, Writes
 
 # How long to wait for the replies to a batch of commands.
 BATCH_TIMEOUT: Final = 10
@@ -32,14 +31,12 @@ class Item:
     flags: int = 0
 
 
-# Takes a reply. For `get_command`, bytes are a hit; `item_in` reads all else but a Failure.
-Callback = Callable[[Any], None]
 # A key, the token that it must still have, and its new item or None to delete it.
 Swap = tuple[bytes, bytes, Item | None]
 
 
 class StoreConnection(Connection):
-    """Replies come in the order of the commands, and each goes to its command's callback.
+    """Replies come in the order of the commands, and each goes to its command's receiver.
 
     In a store that has a stamp, each batch of writes ends by raising the store's count, and
     no write is answered before that has been. So contents that lack a write have a lower count.
@@ -53,15 +50,16 @@ class StoreConnection(Connection):
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
-        self.callbacks: deque[Callback] = deque()
         self.heard = False  # set whenever bytes arrive
         self.is_open = True
         self.run = ""  # differs each time that the server is started
         self.on_count: Callable[[int], None] = lambda _: None  # takes 0 if the count is missing
         self._count_command = b""
         self._way: tuple[Dialer, Endpoint, float]
-        self._writers: list[Callback] = []
-        self._write_replies: list[Any] = []
+        self._writes: Writes | None = None  # of this turn
+        # A queue as two stacks, since compiled code is quick with lists and not with deques.
+        self._newest_last: list[Receiver] = []
+        self._oldest_last: list[Receiver] = []
 
     @classmethod
     async def open(
@@ -98,34 +96,35 @@ class StoreConnection(Connection):
         self.discard_on_close()
 
     @property
+    def owed(self) -> int:
+        """How many commands have had no reply."""
+        return len(self._newest_last) + len(self._oldest_last)
+
+    @property
     def is_idle(self) -> bool:
-        return not self.callbacks
+        return not self.owed
 
-    def send(self, command: bytes, callback: Callback) -> None:
-        self.callbacks.append(callback)
-        self.write(command)
-
-    def send_write(self, command: bytes, callback: Callback) -> None:
-        if self._count_command:
-            self._writers.append(callback)
-            callback = self._write_replies.append
-        self.callbacks.append(callback)
+    def send(self, command: bytes, receiver: Receiver, writes: bool = False) -> None:
+        if writes and len(self._count_command):
+            self._writes = batch = self._writes or Writes(self.on_count)
+            batch.writers.append(receiver)
+            receiver = batch
+        self._newest_last.append(receiver)
         self.write(command)
 
     def flush(self) -> None:
-        if self._writers:
+        if self._writes is not None:
             self._deferred += self._count_command
-            self.callbacks.append(partial(self._answer_writes, self._writers, self._write_replies))
-            self._writers, self._write_replies = [], []
+            self._newest_last.append(self._writes)
+            self._writes = None
         Connection.flush(self)
 
-    def _answer_writes(self, writers: list[Callback], replies: list[Any], count: Any) -> None:
-        if type(count) is Failure and count.lost:
-            replies = [count] * len(writers)
-        else:
-            self.on_count(int(count) if type(count) in (int, bytes) else 0)
-        for callback, reply in zip(writers, replies, strict=True):
-            callback(reply)
+    def deliver(self, reply: Any) -> None:
+        """Call only while a reply is `owed`."""
+        if not self._oldest_last:
+            self._oldest_last, self._newest_last = self._newest_last, self._oldest_last
+            self._oldest_last.reverse()
+        self._oldest_last.pop().receive(reply)
 
     async def ask(
         self,
@@ -138,34 +137,27 @@ class StoreConnection(Connection):
         """The replies. Raise NodeError for any Failure or, if `tolerant`, only for a lost one."""
         if not self.is_open:
             raise NodeError(failures.TERMINATED)
-        replies: list[Any] = []
-        finished = asyncio.Event()
-
-        def collect(reply: Any) -> None:
-            replies.append(reply)
-            if len(replies) == len(commands):
-                finished.set()
-
+        replies = Replies(len(commands))
         if commands:
             for command in commands:
-                (self.send_write if writes else self.send)(command, collect)
+                self.send(command, replies, writes)
             try:
                 async with asyncio.timeout(timeout):
-                    await finished.wait()
+                    await replies.are_all_in.wait()
             except TimeoutError:
                 self.close(failures.READ_TIMEOUT)
-        for reply in replies:
+        for reply in replies.all:
             if isinstance(reply, Failure) and (reply.lost or not tolerant):
                 raise NodeError(reply)
-        return replies
+        return replies.all
 
     def close(self, failure: Failure = failures.TERMINATED) -> None:
         """Drop the connection, and fail the commands that have had no reply."""
         self.is_open = False
         self.transport.abort()
         self.flush()
-        while self.callbacks:
-            self.callbacks.popleft()(replace(failure, lost=True))
+        while self.owed:
+            self.deliver(replace(failure, lost=True))
 
     def eof_received(self) -> bool:
         self.close()

@@ -5,8 +5,10 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Final
+from typing import Final
 from urllib.parse import unquote_to_bytes
+
+from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.connection import Turn
@@ -26,6 +28,7 @@ from proxy.net.stores.memcached_text import (
     read_line,
     value_line,
 )
+from proxy.protocols.scanning import line_end
 
 MAX_LINE: Final = 4096
 MAX_VALUE: Final = 1 << 30
@@ -71,34 +74,46 @@ class Memcached(StoreConnection):
             if self._missing > 0:
                 return
             data, self._pieces = b"".join(self._pieces), []
-        start, size, callbacks = 0, len(data), self.callbacks
-        while start < size:
-            if not callbacks:
+        start: i64 = 0
+        while start < len(data):
+            if not self.owed:
                 return self.close(_OUT_OF_STEP)
-            reply: Any
-            if hit := value_line(data, start):
-                line_end = hit.end()
-                end = line_end + int(hit[1]) + 2
-                if end > size:
-                    return self._keep(data[start:], end - size)
-                reply = data[line_end : end - 2]
-                if hit[2]:
-                    reply = Reply.parse([b"VA", *hit[2].split()], reply)
-            elif (end := data.find(b"\r\n", start) + 2) > 1:
-                reply = read_line(data[start : end - 2])
-                if type(reply) is Statistic and len(self._statistics) < MAX_LINE:
-                    self._statistics[reply.name], start = reply.value, end
-                    continue
-                if self._statistics and data[start:end] == b"END\r\n":
-                    reply, self._statistics = self._statistics, {}
-                elif reply is LOST_PLACE:
-                    return self.close(_OUT_OF_STEP)
-            elif size - start > MAX_LINE:
-                return self.close(_OUT_OF_STEP)
-            else:
-                return self._keep(data[start:], 1)
-            start = end
-            callbacks.popleft()(reply)
+            start = self._read_reply(data, start)
+
+    def _read_reply(self, data: bytes, start: i64) -> i64:
+        """Return where the next begins, which is the end if there can be no other."""
+        size: i64 = len(data)
+        end = line_end(data, start)
+        if end < 0:
+            self.close(_OUT_OF_STEP) if size - start > MAX_LINE else self._keep(data[start:], 1)
+            return size
+        length, flags_at = value_line(data, start, end)
+        if length < 0:
+            return end + 2 if self._read_line(data[start:end]) else size
+        after = end + length + 4
+        if after > size:
+            self._keep(data[start:], after - size)
+            return size
+        value = data[end + 2 : after - 2]
+        if flags_at == end:
+            self.deliver(value)
+        else:
+            self.deliver(Reply.parse([b"VA", *data[flags_at:end].split()], value))
+        return after
+
+    def _read_line(self, line: bytes) -> bool:
+        """False if it leaves us out of step."""
+        reply = read_line(line)
+        if type(reply) is Statistic and len(self._statistics) < MAX_LINE:
+            self._statistics[reply.name] = reply.value
+            return True
+        if self._statistics and line == b"END":
+            reply, self._statistics = self._statistics, {}
+        elif reply is LOST_PLACE:
+            self.close(_OUT_OF_STEP)
+            return False
+        self.deliver(reply)
+        return True
 
     def _keep(self, data: bytes, missing: int) -> None:
         self._pieces, self._missing = [data], missing
@@ -107,7 +122,7 @@ class Memcached(StoreConnection):
 
     @property
     def is_idle(self) -> bool:
-        return not self.callbacks and (self._binary is None or self._binary.is_idle)
+        return not self.owed and (self._binary is None or self._binary.is_idle)
 
     def close(self, failure: Failure = failures.TERMINATED) -> None:
         if self._binary:

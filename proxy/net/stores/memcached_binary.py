@@ -34,19 +34,19 @@ class MemcachedBinary(StoreConnection):
         self._buffer += data
         while len(self._buffer) >= _HEADER.size:
             magic, opcode, key_size, _, status, size, _ = _HEADER.unpack_from(self._buffer)
-            if magic != _RESPONSE or size > _MAX_BODY or not self.callbacks:
+            if magic != _RESPONSE or size > _MAX_BODY or not self.owed:
                 return self.close(_OUT_OF_STEP)
             if len(self._buffer) < (end := _HEADER.size + size):
                 return
             body, self._buffer = self._buffer[_HEADER.size : end], self._buffer[end:]
             if status and status not in _CONDITION_FAILED:
-                self.callbacks.popleft()(refusal(body))
+                self.deliver(refusal(body))
             elif opcode != _STAT:
-                self.callbacks.popleft()(status == 0)
+                self.deliver(status == 0)
             elif key_size and len(self._statistics) < _MAX_BODY:
                 self._statistics[body[:key_size]] = body[key_size:]
             else:
-                self.callbacks.popleft()(self._statistics)
+                self.deliver(self._statistics)
 
     async def log_in(self, login: Login, timeout: float) -> None:
         (stats,) = await self.ask([_HEADER.pack(_REQUEST, _STAT, 0, 0, 0, 0, 0)], timeout)

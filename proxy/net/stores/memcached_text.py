@@ -1,16 +1,17 @@
 """memcached's text protocol: how commands are written, and how the lines of replies are read."""
 
-import re
 from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
+from mypy_extensions import i64
+
 from proxy.net.stores.base import ABSENT, Item
 from proxy.net.stores.memcached_rules import expiry, refusal
+from proxy.protocols.scanning import SPACE, has_at, index_of, number_in
 
 # Turns each byte that cannot stand in a command into 0; thrice as quick as a pattern's search.
 _UNSAFE_AS_ZERO: Final = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
-value_line = re.compile(rb"VA ([0-9]{1,10})(?: f0|((?: [^\r]*)?))\r\n").match
 LOST_PLACE: Final = object()
 _CODES: Final = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
 # The replies of the classic `cas` and `add`, as the meta commands spell them.
@@ -35,8 +36,11 @@ class Reply:
 
 
 # What most writes and misses get is made once.
-_BARE: dict[bytes, Reply | None] = {b"EN": None} | {code: Reply(code, {}) for code in _CODES}
-_BARE |= {line: _BARE[code] for line, code in _CLASSIC.items()}
+_BARE: Final[dict[bytes, Reply | None]] = {
+    b"EN": None,
+    **{code: Reply(code, {}) for code in _CODES},
+    **{line: Reply(code, {}) for line, code in _CLASSIC.items()},
+}
 
 
 class Statistic(NamedTuple):
@@ -46,9 +50,9 @@ class Statistic(NamedTuple):
 
 def meta_command(verb: bytes, key: bytes, rest: bytes) -> bytes:
     """`rest` begins with a space. In base64, no byte of a key can be read as protocol."""
-    if 0 in key.translate(_UNSAFE_AS_ZERO):
-        return b"%b %b%b b\r\n" % (verb, b64encode(key), rest)
-    return b"".join((verb, b" ", key, rest, b"\r\n"))
+    if is_plain(key):
+        return b"%b %b%b\r\n" % (verb, key, rest)
+    return b"%b %b%b b\r\n" % (verb, b64encode(key), rest)
 
 
 def is_plain(key: bytes) -> bool:
@@ -57,7 +61,7 @@ def is_plain(key: bytes) -> bool:
 
 def meta_set(key: bytes, value: bytes, seconds: float | None, more: bytes = b"") -> bytes:
     line = meta_command(b"ms", key, b" %d T%d%b" % (len(value), expiry(seconds), more))
-    return b"".join((line, value, b"\r\n"))
+    return b"%b%b\r\n" % (line, value)
 
 
 def classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
@@ -65,6 +69,15 @@ def classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
     verb, condition = (b"add", b"") if token == ABSENT else (b"cas", b" " + token)
     numbers = item.flags, expiry(item.seconds), len(item.value)
     return b"%b %b %d %d %d%b\r\n%b\r\n" % (verb, key, *numbers, condition, item.value)
+
+
+def value_line(data: bytes, start: i64, end: i64) -> tuple[i64, i64]:
+    """For `VA SIZE FLAGS`, the size and where any flags but `f0` begin. For other lines, -1."""
+    if end - start < 4 or data[start : start + 3] != b"VA ":
+        return -1, end
+    flags_at = index_of(data, SPACE, start + 3, end)
+    size = number_in(data, start + 3, flags_at) if flags_at - start <= 13 else -1
+    return size, end if end - flags_at == 3 and has_at(data, flags_at, b" f0") else flags_at
 
 
 def read_line(line: bytes) -> Any:

@@ -20,7 +20,7 @@ PEEK_BYTES: Final = 128 << 10
 _LAST_PEEKED: Final = b"%d" % (PEEK_BYTES - 1)
 
 # Its own annotation allows only one word.
-pack_command: Callable[[tuple[object, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]
+pack_command: Final[Callable[[tuple[object, ...]], bytes]] = hiredis.pack_command  # type: ignore[assignment]
 
 _PLACEHOLDER: Final = b"\x00ringproxy is moving this key\x00"
 _OUT_OF_STEP: Final = bad_reply("it is not Redis's protocol")
@@ -62,19 +62,20 @@ class Redis(StoreConnection):
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
-        self._reader = Reader(replyError=store_error, notEnoughData=...)  # type: ignore[arg-type]
+        reader = Reader(replyError=store_error, notEnoughData=...)  # type: ignore[arg-type]
+        self._feed: Callable[[bytes], None] = reader.feed
+        self._next_reply: Callable[[], Any] = reader.gets
 
     def data_received(self, data: bytes) -> None:
         self.heard = True
-        reader, callbacks = self._reader, self.callbacks
-        reader.feed(data)
+        self._feed(data)
         try:
-            while (reply := reader.gets()) is not ...:
-                if not callbacks:
+            while (reply := self._next_reply()) is not ...:
+                if not self.owed:
                     return self.close(_OUT_OF_STEP)
                 if type(reply) is bytes and reply.startswith(_PLACEHOLDER):
                     reply = _Placeholder(reply)
-                callbacks.popleft()(reply)
+                self.deliver(reply)
         except ProtocolError:
             self.close(_OUT_OF_STEP)
 

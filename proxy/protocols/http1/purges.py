@@ -6,7 +6,7 @@ import re
 from typing import Final
 from urllib.parse import unquote_to_bytes
 
-from proxy.protocols.http1.request import Request
+from proxy.protocols.http1.request import Request, split_target
 
 # A cache's rules cannot list a request's fields, so they cannot notice one that they do not know.
 # The proxy names those that seem to say what is to be dropped: the purge's selectors.
@@ -38,11 +38,13 @@ _HIGH_BYTE: Final = re.compile(rb"[\x80-\xff]")
 
 def is_under(target: bytes, prefixes: tuple[bytes, ...]) -> bool:
     """Whether a target begins with a prefix, as it is or as nginx would tidy its path."""
-    if target.startswith(prefixes):
-        return True
-    path = target.partition(b"?")[0].partition(b"#")[0]
+    for prefix in prefixes:
+        if target.startswith(prefix):
+            return True
+    path = split_target(target)[0]
     if not (b"%" in path or b"//" in path or b"/." in path):
         return False
+    path = path.partition(b"#")[0]
     tidy = posixpath.normpath(b"/" + unquote_to_bytes(path).lstrip(b"/"))
     return (tidy + b"/").startswith(tuple(map(unquote_to_bytes, prefixes)))
 

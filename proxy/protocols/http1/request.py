@@ -19,6 +19,7 @@ _IDEMPOTENT: Final = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b
 _HOST: Final = re.compile(rb"(?:\[[0-9A-Za-z:.%]+\]|[\w.~!$&'()*+,;=%-]+)(?::[0-9]*)?")
 _ABSOLUTE_FORM: Final = re.compile(rb"(?i:https?)://([^/?#]*)(.*)")
 _SLASH: Final = 47
+_QUESTION_MARK: Final = 63
 _PART_OF_A_METHOD: Final = re.compile(rb"[A-Za-z_-]{1,20}")
 _ONE_HOST: Final = "a request needs exactly one Host field"
 _NO_VERSION: Final = "the request line has no HTTP version"
@@ -186,3 +187,11 @@ def _origin_form(target: bytes, head: Head) -> tuple[bytes, Head]:
     edited = _SCANNER.scan(b"\r\nHost: " + authority + others + HEAD_END)
     assert edited is not None
     return (rest if rest.startswith(b"/") else b"/" + rest), edited
+
+
+def split_target(target: bytes) -> tuple[bytes, bytes]:
+    """The path and the query."""
+    if _QUESTION_MARK not in target:
+        return target, b""
+    at = index_of(target, _QUESTION_MARK, 0, len(target))
+    return target[:at], target[at + 1 :]

@@ -5,7 +5,7 @@ from json.encoder import encode_basestring_ascii as quote
 from typing import Final
 
 from proxy.protocols.http1.forwarding import Peer
-from proxy.protocols.http1.request import Request
+from proxy.protocols.http1.request import Request, split_target
 
 _LINE: Final = (
     '{"time":%.3f,"client":"%s","method":"%s","host":"%s","path":%s,"status":%d,"pool":"%s",'
@@ -30,7 +30,7 @@ def format_line(
     client, method, host, path = peer.ip, b"", b"", b""
     if request is not None:
         client, method, host = peer.client_ip(request), request.method, request.host
-        path = request.target.partition(b"?")[0]
+        path = split_target(request.target)[0]
     return _LINE % (
         time.time(),
         client.decode(),

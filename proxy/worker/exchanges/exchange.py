@@ -1,6 +1,5 @@
 """What every kind of exchange has: a client, a pool, perhaps a node, and an end that is counted."""
 
-from collections.abc import Callable
 from enum import Enum, auto
 from time import perf_counter
 from typing import Final
@@ -193,7 +192,3 @@ class Exchange(Borrower):
             sizes, seconds = (self.request_bytes, self.response_bytes), now - self.started
             peer, request, pool = self.client.peer, self.request, self.pool.name
             lines.append(format_line(peer, request, self.status, error, pool, node, sizes, seconds))
-
-
-# Opens the exchange that suits a request, with one pool.
-Opener = Callable[[Client, Request], Exchange]

@@ -11,11 +11,11 @@ from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import Answer, HttpError
 from proxy.protocols.http1.fields import named
 from proxy.protocols.http1.preconditions import Preconditions, read_preconditions, tag_of
-from proxy.protocols.http1.request import Request
+from proxy.protocols.http1.request import Request, split_target
 from proxy.worker.exchanges.exchange import Client, Exchange
 from proxy.worker.exchanges.failures import answer_to
 from proxy.worker.exchanges.whole_body import WholeBodyExchange
-from proxy.worker.pools.store_pool import StorePool
+from proxy.worker.pools.store_pool import Caller, StorePool
 from proxy.worker.pools.store_read import Read
 from proxy.worker.pools.store_write import DONE, Outcome, Write
 
@@ -26,10 +26,10 @@ _BAD_QUERY: Final = answers.bad_request(
 _UNMET: Final = answers.failure(412, "http_request_error", "the precondition is false")
 
 # A search for a number is many times quicker than one for a byte string.
-_PERCENT: Final = ord("%")
+_PERCENT: Final = 37
 _HIT: Final = (
     b"HTTP/1.1 200 OK\r\nContent-Type: application/octet-stream\r\nX-Content-Type-Options: nosniff"
-    b'\r\nETag: "%b"\r\nContent-Length: %d'
+    b"\r\nETag: "
 )
 _FLAGS: Final = b"\r\nMemcached-Flags: %d"
 _NOT_MODIFIED: Final = b'HTTP/1.1 304 Not Modified\r\nETag: "%b"'
@@ -52,7 +52,7 @@ _OWN_ANSWERS: Final = {
 }
 
 
-class Get(Exchange):
+class Get(Exchange, Caller):
     __slots__ = ("_stores", "_node_header", "_conditions", "_read")
 
     def __init__(self, client: Client, request: Request, pool: StorePool) -> None:
@@ -64,8 +64,8 @@ class Get(Exchange):
 
     def start(self) -> None:
         request, pool = self.request, self._stores
-        path, _, query = request.target.partition(b"?")
-        if query:
+        path, query = split_target(request.target)
+        if len(query):
             return self.fail(_BAD_QUERY)
         try:
             if request.rules.instructs_store:
@@ -73,9 +73,9 @@ class Get(Exchange):
             self._read = read = Read(_key(pool, path))
         except HttpError as error:
             return self.fail(error.answer)
-        pool.run(read, self._on_read)
+        pool.run(read, self)
 
-    def _on_read(self) -> None:
+    def on_done(self) -> None:
         read, self._read = self._read, None
         assert read is not None
         self.node, value, flags = read.node, read.value, read.flags
@@ -90,7 +90,7 @@ class Get(Exchange):
             return _respond(self, self._node_header, 304, _NOT_MODIFIED % tag, b"")
         if size >= 65536 and not (read.reserved or self.client.context.budget.reserve(size)):
             return self.conclude(answer_to(failures.NO_MEMORY))
-        head = _HIT % (tag, size)
+        head = b'%b"%b"\r\nContent-Length: %b' % (_HIT, tag, b"%d" % size)
         _respond(self, self._node_header, 200, head + _FLAGS % flags if flags else head, value)
 
     def leave_node(self) -> None:
@@ -103,7 +103,7 @@ class Get(Exchange):
         Exchange.check_deadlines(self, now)
 
 
-class Put(WholeBodyExchange):
+class Put(WholeBodyExchange, Caller):
     """DELETE too."""
 
     __slots__ = ("_stores", "_node_header", "_key", "_conditions", "_seconds", "_flags", "_write")
@@ -121,7 +121,7 @@ class Put(WholeBodyExchange):
 
     def start(self) -> None:
         request = self.request
-        path, _, query = request.target.partition(b"?")
+        path, query = split_target(request.target)
         if request.method not in (b"PUT", b"DELETE"):
             return self.fail(_NOT_ALLOWED)
         if query:
@@ -153,13 +153,13 @@ class Put(WholeBodyExchange):
         value = body if self.request.method == b"PUT" else None
         condition = self._may_replace if self._conditions else None
         self._write = write = Write(self._key, value, self._seconds, self._flags, condition)
-        self._stores.run(write, self._on_written)
+        self._stores.run(write, self)
 
     def _may_replace(self, old: Item | None) -> bool:
         assert self._conditions is not None
         return not self._conditions.failure(tag_of(old.value, old.flags) if old else None, False)
 
-    def _on_written(self) -> None:
+    def on_done(self) -> None:
         write, self._write = self._write, None
         assert write is not None
         self.node = write.node
@@ -191,5 +191,7 @@ def _respond(exchange: Exchange, node_header: bytes, status: int, head: bytes, b
     assert node is not None
     if client.exchange is exchange:
         head += client.context.date
-        exchange.send_whole(status, head + node_header + node.label if node_header else head, body)
+        exchange.send_whole(
+            status, head + node_header + node.label if len(node_header) else head, body
+        )
         exchange.end(exchange.count(node))

@@ -20,6 +20,7 @@ MAX_PER_TURN: Final = 128
 # Connections past the limit are told so. Past this many more, they are dropped without a word.
 MAX_REFUSALS: Final = 256
 RETRY_SECONDS: Final = 0.1
+_STREAM: Final = int(socket.SOCK_STREAM)
 
 
 class Acceptor:
@@ -29,7 +30,7 @@ class Acceptor:
         self._socket = sock
         self._family = int(sock.family)
         self._loop = asyncio.get_running_loop()
-        # `accept` itself spends longer on building a socket object than on accepting.
+        # `accept` spends longer on building a `socket.socket` than on accepting. Its base will do.
         self._accept: Callable[[], tuple[int, Any]] = sock._accept  # type: ignore[attr-defined]
         sock.setblocking(False)
         self._resume()
@@ -54,7 +55,7 @@ class Acceptor:
                 self._loop.remove_reader(self._socket.fileno())
                 self._loop.call_later(RETRY_SECONDS, self._resume)
                 return
-            sock = socket.socket(self._family, socket.SOCK_STREAM, 0, fd)
+            sock: Any = socket.SocketType(self._family, _STREAM, 0, fd)
             if len(context.clients) + len(context.arrivals) >= limit:
                 sock.close()
             else:

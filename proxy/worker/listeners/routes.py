@@ -8,7 +8,7 @@ from typing import Final
 from proxy.ipc.config import Route
 from proxy.protocols.http1.addresses import host_name
 from proxy.protocols.http1.request import Request
-from proxy.worker.exchanges.exchange import Opener
+from proxy.worker.exchanges.exchange import Client, Exchange
 from proxy.worker.pools.http_pool import HttpPool
 from proxy.worker.pools.pool import Pool
 
@@ -18,10 +18,13 @@ MAX_REMEMBERED_HOSTS: Final = 10_000
 class Destination:
     """A pool, as one listener's clients reach it. `purged` is the same, if it takes purges."""
 
-    def __init__(self, pool: Pool, opener: Opener, purged: HttpPool | None) -> None:
+    def __init__(self, pool: Pool, purged: HttpPool | None) -> None:
         self.pool = pool
-        self.open = opener
         self.purged = purged
+
+    def open(self, client: Client, request: Request) -> Exchange:
+        """The exchange that suits the request."""
+        raise NotImplementedError
 
 
 class _Paths:

@@ -8,7 +8,7 @@ from proxy.ipc.config import HttpPoolConfig
 from proxy.protocols.http1.addresses import host_name
 from proxy.protocols.http1.fields import named
 from proxy.protocols.http1.forwarding import Peer
-from proxy.protocols.http1.request import Request
+from proxy.protocols.http1.request import Request, split_target
 
 # Gives no bytes when the request lacks what it looks for.
 Extractor = Callable[[Request, Peer], bytes]
@@ -39,7 +39,7 @@ def _compile_uri(ignored: Sequence[str], sort: bool) -> Extractor:
     kept = re.compile(rb"&(?!(?:%b)(?:[=&]|$))([^&]+)" % (b"|".join(names) or b"&")).findall
 
     def uri(request: Request, peer: Peer) -> bytes:
-        path, _, query = request.target.partition(b"?")
+        path, query = split_target(request.target)
         if not (query and (parameters := kept(b"&" + query))):
             return path
         if sort:
@@ -74,7 +74,7 @@ def _compile_part(part: str | Field, uri: Extractor) -> Extractor:
         case "uri":
             return uri
         case "path":
-            return lambda request, peer: request.target.partition(b"?")[0]
+            return lambda request, peer: split_target(request.target)[0]
         case "host":
             return lambda request, peer: host_name(request.host)
         case "client_ip":

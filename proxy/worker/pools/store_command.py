@@ -1,8 +1,7 @@
 """What reads and writes of a store share: finding the key's nodes, and talking to one."""
 
-from collections.abc import Sequence
 from time import perf_counter
-from typing import Any, ClassVar, Final
+from typing import Any, Final
 
 from proxy.net import failures
 from proxy.net.failures import Cause, Failure
@@ -12,26 +11,28 @@ from proxy.worker.pools.store_pool import Command
 # How long a request waits for a node that is due back, or for its instance to learn a new ring.
 BRIEF_WAIT: Final = 1.5
 
-_NOWHERE: Final[Sequence[StoreNode]] = ()
+_NOWHERE: Final[list[StoreNode]] = []
 
 
 class KeyCommand(Command):
     """`_primary` takes the key's writes. While keys move, `_others` may hold it too."""
 
-    __slots__ = ("_primary", "_others", "_sent", "_waiting_since")
+    __slots__ = ("_primary", "_others", "_sent", "_waiting_since", "_writes")
 
     _primary: StoreNode
-    _others: Sequence[StoreNode]
+    _others: list[StoreNode]
     _sent: bytes  # empty once it has been repeated
-    _waiting_since: float
-    _writes: ClassVar[bool] = False
+
+    def __init__(self, key: bytes, writes: bool) -> None:
+        self.key, self.node, self.failure = key, None, None
+        self._waiting_since, self._writes = 0.0, writes
 
     def on_reply(self, reply: Any) -> None:
         raise NotImplementedError
 
     def _fail(self, failure: Failure) -> None:
         self.failure = failure
-        self.callback()
+        self.caller.on_done()
 
     def _find_nodes(self) -> bool:
         """False if the command has ended, or is waiting."""
@@ -66,9 +67,9 @@ class KeyCommand(Command):
         if not node.usable:
             return self.on_reply(failures.NO_NODE)
         node.inflight += 1
-        node.link.send(command, self._receive, self._writes)
+        node.link.send(command, self, self._writes)
 
-    def _receive(self, reply: Any) -> None:
+    def receive(self, reply: Any) -> None:
         node = self.node
         assert node is not None
         if type(reply) is Failure:
@@ -77,7 +78,7 @@ class KeyCommand(Command):
             in_time = perf_counter() < self.pool.gate.lease
             if is_passing and in_time and node.usable and self._sent:
                 command, self._sent = self._sent, b""  # Each of ours is idempotent.
-                return node.link.send(command, self._receive, self._writes)
+                return node.link.send(command, self, self._writes)
             node.counters.count_error(reply.reason)
         else:
             node.silent_since = 0.0

@@ -9,7 +9,8 @@ from proxy.ipc.messages import NodeView, Symptom
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores import PROTOCOLS
-from proxy.net.stores.base import Callback, StoreConnection
+from proxy.net.stores.base import StoreConnection
+from proxy.net.stores.receivers import Receiver
 from proxy.worker.pools.node import Link, Node, Owner
 from proxy.worker.pools.store_gate import StoreGate
 
@@ -28,25 +29,22 @@ class StoreLink(Link):
         self._counted_as = (view.id, view.endpoint.run if view.endpoint else "")
         self._connection: StoreConnection | None = None
         self._dialing: asyncio.Task[Failure | None] | None = None
-        self._waiting: list[tuple[bytes, Callback, bool]] = []
+        self._waiting: list[tuple[bytes, Receiver, bool]] = []
         self._waiting_bytes = 0
         self._owing_since = 0.0
         self._unsent = 0
 
-    def send(self, command: bytes, callback: Callback, writes: bool = False) -> None:
-        """Have the callback called with the reply or a Failure, now or later."""
+    def send(self, command: bytes, receiver: Receiver, writes: bool = False) -> None:
+        """The receiver gets the reply or a Failure, now or later."""
         connection = self._connection
         if connection is None or not connection.is_open:
-            self._wait(command, callback, writes)
-        elif len(connection.callbacks) >= MAX_COMMANDS or (
+            self._wait(command, receiver, writes)
+        elif connection.owed >= MAX_COMMANDS or (
             len(command) >= 1024 and connection.transport.get_write_buffer_size() >= MAX_UNSENT
         ):
-            callback(failures.NODE_BUSY)
-        elif writes:
-            connection.send_write(command, callback)
+            receiver.receive(failures.NODE_BUSY)
         else:
-            connection.callbacks.append(callback)
-            connection.write(command)
+            connection.send(command, receiver, writes)
 
     async def connection(self) -> StoreConnection:
         """For work of several steps. Raise NodeError if there is none to be had."""
@@ -55,7 +53,7 @@ class StoreLink(Link):
             if failure := await asyncio.shield(self._dialing):
                 raise NodeError(failure)
         assert self._connection is not None
-        if len(self._connection.callbacks) >= MAX_COMMANDS:
+        if self._connection.owed >= MAX_COMMANDS:
             raise NodeError(failures.NODE_BUSY)
         return self._connection
 
@@ -88,10 +86,10 @@ class StoreLink(Link):
             gate.uncounted.add(self._counted_as)
             self._owner.suspect(self._name, Symptom.NO_COUNT)
 
-    def _wait(self, command: bytes, callback: Callback, writes: bool) -> None:
+    def _wait(self, command: bytes, receiver: Receiver, writes: bool) -> None:
         if len(self._waiting) >= MAX_COMMANDS or self._waiting_bytes >= MAX_UNSENT:
-            return callback(failures.NODE_BUSY)
-        self._waiting.append((command, callback, writes))
+            return receiver.receive(failures.NODE_BUSY)
+        self._waiting.append((command, receiver, writes))
         self._waiting_bytes += len(command)
         self._dialing = self._dialing or asyncio.create_task(self._dial())
 
@@ -114,11 +112,11 @@ class StoreLink(Link):
                 owner.suspect(self._name, Symptom.CONNECT_FAILED)
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         self._dialing, self._owing_since = None, 0.0
-        for command, callback, writes in waiting:
+        for command, receiver, writes in waiting:
             if failure:
-                callback(failure)
+                receiver.receive(failure)
             else:
-                self.send(command, callback, writes)
+                self.send(command, receiver, writes)
         return failure
 
 

@@ -1,7 +1,8 @@
-"""A pool of stores. It takes a command and a callback, and knows no client's protocol."""
+"""A pool of stores. It takes a command and a caller, and knows no client's protocol."""
 
-from collections.abc import Callable
 from typing import cast
+
+from mypy_extensions import trait
 
 from proxy.ipc.config import PoolConfig, StorePoolConfig
 from proxy.ipc.messages import NodeView, Status
@@ -9,6 +10,8 @@ from proxy.ipc.snapshots import Snapshot
 from proxy.net.failures import Cause, Failure, NodeError
 from proxy.net.stores import PROTOCOLS
 from proxy.net.stores.base import RESERVED, StoreConnection
+from proxy.net.stores.receivers import Receiver
+from proxy.protocols.scanning import joined
 from proxy.worker.context import Context
 from proxy.worker.pools.node import Link, Node
 from proxy.worker.pools.pool import Pool
@@ -18,16 +21,27 @@ from proxy.worker.pools.store_router import StoreRouter
 from ring import Ring
 
 
-class Command:
-    """Something to be done with a key. When its callback is called, it holds the result."""
+@trait
+class Caller:
+    """Whoever has a command run."""
 
-    __slots__ = ("key", "node", "failure", "pool", "callback")
+    __slots__ = ()
+
+    def on_done(self) -> None:
+        """The command holds its result."""
+        raise NotImplementedError
+
+
+class Command(Receiver):
+    """Something to be done with a key."""
+
+    __slots__ = ("key", "node", "failure", "pool", "caller")
 
     key: bytes  # as `StorePool.take_key` gives it
     node: StoreNode | None  # the last that was asked
     failure: Failure | None
     pool: "StorePool"
-    callback: Callable[[], None]
+    caller: Caller
 
     def route(self) -> None:
         """Find the key's nodes and go on; or try again, after a wait."""
@@ -45,9 +59,9 @@ class StorePool(Pool):
 
     def take_key(self, name: bytes) -> bytes:
         """The key under which a client's name is stored. Raise NodeError if there can be none."""
-        key, foreign = self.config.key_prefix + name, self.gate.view.foreign_prefixes
+        key, foreign = joined(self.config.key_prefix, name), self.gate.view.foreign_prefixes
         fault: str | None
-        if not name:
+        if not len(name):
             fault = "the key is empty"
         elif foreign and key.startswith(foreign):
             fault = "the key falls under the longer store.key_prefix of another pool on these nodes"
@@ -64,9 +78,9 @@ class StorePool(Pool):
             sampler.take(name, ring.owner(key) if ring.names else "")
         return key
 
-    def run(self, command: Command, callback: Callable[[], None]) -> None:
-        """Have the callback called once, now or later."""
-        command.pool, command.callback = self, callback
+    def run(self, command: Command, caller: Caller) -> None:
+        """The caller is called back once, now or later."""
+        command.pool, command.caller = self, caller
         command.route()
 
     def configure(self, config: PoolConfig) -> None:

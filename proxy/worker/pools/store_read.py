@@ -41,7 +41,7 @@ class Read(KeyCommand):
     _doubt: Failure | None  # why one of the others could not be asked
 
     def __init__(self, key: bytes) -> None:
-        self.key, self.node, self.failure, self._waiting_since = key, None, None, 0.0
+        KeyCommand.__init__(self, key, False)
         self.value: bytes | None = None
         self.flags = 0
         self.reserved = 0  # of the budget, which the caller must go on holding
@@ -97,7 +97,7 @@ class Read(KeyCommand):
         assert self.node is not None
         self.node.counters.hits += 1
         self.value = value
-        self.callback()
+        self.caller.on_done()
 
     def _try_next(self, failure: Failure | None) -> None:
         """The last node did not have the key, or could not say."""
@@ -117,4 +117,4 @@ class Read(KeyCommand):
             self._fail(trouble)
         else:
             node.counters.misses += 1
-            self.callback()
+            self.caller.on_done()

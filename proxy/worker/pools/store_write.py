@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from time import perf_counter
-from typing import Any, ClassVar, Final
+from typing import Any, Final
 
 from proxy.ipc.messages import Receipt
 from proxy.net import failures
@@ -48,7 +48,6 @@ class Write(KeyCommand):
 
     __slots__ = ("value", "flags", "outcome", "_seconds", "_condition", "_task")
 
-    _writes: ClassVar[bool] = True
     _task: asyncio.Task[None]
 
     def __init__(
@@ -60,7 +59,7 @@ class Write(KeyCommand):
         condition: Callable[[Item | None], bool] | None,
     ) -> None:
         """A `value` of None deletes. `condition` says whether what the key has may be replaced."""
-        self.key, self.node, self.failure, self._waiting_since = key, None, None, 0.0
+        KeyCommand.__init__(self, key, True)
         self.value, self.flags, self.outcome = value, flags, DONE
         self._seconds, self._condition = seconds, condition
 
@@ -116,7 +115,7 @@ class Write(KeyCommand):
     def _end(self, outcome: Outcome) -> None:
         del self.pool.gate.open_writes[self]
         self.outcome = outcome
-        self.callback()
+        self.caller.on_done()
 
     def _fail(self, failure: Failure) -> None:
         self.pool.gate.open_writes.pop(self, None)
