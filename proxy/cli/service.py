@@ -116,8 +116,8 @@ def _greet(supervisor: Supervisor, handover: Handover | None) -> None:
         path = settings.state.token_path
         log.info("the admin API listens beyond loopback, so calls need the token in %s", path)
     if not IS_COMPILED:
-        log.warning(
-            "ringproxy runs interpreted, at about half its speed: it is an editable install, "
+        log.info(
+            "ringproxy runs interpreted, at less than half its speed: it is an editable install, "
             "or there was no C compiler with Python's headers when it was installed"
         )
     log.info(

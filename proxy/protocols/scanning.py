@@ -14,7 +14,6 @@ CR: Final = 13
 SPACE: Final = 32
 _ZERO: Final = 48
 _NINE: Final = 57
-_LOWER: Final = bytes(range(256)).lower()
 
 
 def line_end(data: bytes, start: i64) -> i64:
@@ -49,17 +48,6 @@ def before_blanks(data: bytes, start: i64, end: i64) -> i64:
     while start < end and (data[end - 1] == SPACE or data[end - 1] == TAB):
         end -= 1
     return end
-
-
-def has_at(data: bytes, start: i64, word: bytes) -> bool:
-    """Whether a lower-case word is there, in any case. Words tend to differ most at their ends."""
-    size: i64 = len(word)
-    if start + size > len(data):
-        return False
-    for at in range(size - 1, -1, -1):  # noqa: SIM110 (interpreted, all() is far slower)
-        if _LOWER[data[start + at]] != word[at]:
-            return False
-    return True
 
 
 def number_in(data: bytes, start: i64, end: i64) -> int:

@@ -7,7 +7,8 @@ import socket
 import pytest
 
 from proxy.net.failures import NodeError
-from proxy.net.stores.base import ABSENT, Item, StoreConnection
+from proxy.net.stores.base import ABSENT, StoreConnection
+from proxy.net.stores.dialect import Item
 from tests.support.cable import Cable
 from tests.support.pools import KEYS, WHOLE, Pool, connect_to, read_all, write_all
 from tests.support.processes import wait_until
@@ -70,7 +71,7 @@ async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(
     monkeypatch.setattr(StoreConnection, "swap", fill_up_at_the_last_moment)
     with contextlib.closing(await connect_to(store)) as mover:
         (claim,) = await mover.claim([key])
-        await mover.ask([mover.set_command(key, b"newer", None, 0)])
+        await mover.ask([mover.dialect.set_command(key, b"newer", None, 0)])
         for token in (claim, ABSENT):
             swaps = [(key, token, Item(bytes(size))), (key, claim, Item(b"fits"))]
             refused, overtaken = await mover.swap(swaps)

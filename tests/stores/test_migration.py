@@ -194,7 +194,7 @@ async def test_a_move_loses_to_whatever_happens_after_its_claim(run, kind, meanw
     with contextlib.closing(await connect_to(store)) as mover:
         await mover.claim([key])  # by a mover that then died
         (token,) = await mover.claim([key])
-        assert not isinstance((await mover.ask([mover.get_command(key)]))[0], bytes)
+        assert not isinstance((await mover.ask([mover.dialect.get_command(key)]))[0], bytes)
         assert await mover.export([key]) == [None]
         (item,) = await mover.export([b"source"])
         if meanwhile == "write":

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Final, Self
 
 from proxy.net import failures
 from proxy.net.connection import Connection, Turn
 from proxy.net.dialing import Dialer, Endpoint, Login
 from proxy.net.failures import Failure, NodeError
+from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.receivers import Receiver, Replies, Writes
 
 # How long to wait for the replies to a batch of commands.
@@ -22,15 +23,6 @@ COUNT: Final = RESERVED + b"count"
 ABSENT: Final = b""
 
 
-@dataclass(frozen=True)
-class Item:
-    """A stored value with all that a move must keep. `seconds` is None if it never expires."""
-
-    value: bytes
-    seconds: float | None = None
-    flags: int = 0
-
-
 # A key, the token that it must still have, and its new item or None to delete it.
 Swap = tuple[bytes, bytes, Item | None]
 
@@ -42,11 +34,9 @@ class StoreConnection(Connection):
     no write is answered before that has been. So contents that lack a write have a lower count.
     """
 
+    dialect: ClassVar[Dialect]
     # Whether a restart can bring back older contents.
     has_snapshots: ClassVar[bool] = False
-    has_flags: ClassVar[bool] = False
-    # If not 0, `peek_command` gives at most so many bytes of a value, and none for a miss.
-    peek_bytes: ClassVar[int] = 0
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
@@ -167,7 +157,7 @@ class StoreConnection(Connection):
         self.close()
 
     async def delete(self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT) -> None:
-        await self.ask([self.delete_command(key) for key in keys], timeout, writes=True)
+        await self.ask([self.dialect.delete_command(key) for key in keys], timeout, writes=True)
 
     async def swap(
         self, swaps: Sequence[Swap], timeout: float = BATCH_TIMEOUT, counted: bool = True
@@ -179,42 +169,12 @@ class StoreConnection(Connection):
 
     # What each protocol supplies.
 
-    @staticmethod
-    def key_fault(key: bytes) -> str | None:
-        """Why the store cannot hold this key."""
-        raise NotImplementedError
-
     async def log_in(self, login: Login, timeout: float) -> None:
         """Set `run`. Raise NodeError if the store must not be used."""
         raise NotImplementedError
 
     async def check(self, login: Login, timeout: float) -> None:
         """Raise NodeError unless the store answers, and allows all that will be asked of it."""
-        raise NotImplementedError
-
-    @staticmethod
-    def get_command(key: bytes) -> bytes:
-        raise NotImplementedError
-
-    @staticmethod
-    def item_in(reply: Any) -> Item | None:
-        return None
-
-    @staticmethod
-    def peek_command(key: bytes) -> bytes:
-        raise NotImplementedError
-
-    @staticmethod
-    def size_command(key: bytes) -> bytes:
-        """Only needed with `peek_bytes`. The reply is a number."""
-        raise NotImplementedError
-
-    @staticmethod
-    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
-        raise NotImplementedError
-
-    @staticmethod
-    def delete_command(key: bytes) -> bytes:
         raise NotImplementedError
 
     @staticmethod

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Final
+from typing import ClassVar, Final
 from urllib.parse import unquote_to_bytes
 
 from mypy_extensions import i64
@@ -14,11 +14,13 @@ from proxy.net import failures
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
-from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, Item, StoreConnection, Swap
+from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, StoreConnection, Swap
+from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.memcached_binary import MemcachedBinary
 from proxy.net.stores.memcached_rules import run_in
 from proxy.net.stores.memcached_text import (
     LOST_PLACE,
+    MemcachedDialect,
     Reply,
     Statistic,
     classic_swap,
@@ -52,7 +54,7 @@ _NO_SAFE_SWAP: Final = unfit(
 
 
 class Memcached(StoreConnection):
-    has_flags = True
+    dialect: ClassVar[Dialect] = MemcachedDialect(has_flags=True, peek_bytes=0)
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
@@ -134,12 +136,6 @@ class Memcached(StoreConnection):
         if self._dump is not None:
             self._dump.feed_eof()
 
-    @staticmethod
-    def key_fault(key: bytes) -> str | None:
-        if len(key) > 186 and (len(key) > 250 or not is_plain(key)):
-            return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
-        return None
-
     async def log_in(self, login: Login, timeout: float) -> None:
         (stats,) = await self.ask([b"stats\r\n"], timeout)
         try:
@@ -156,24 +152,6 @@ class Memcached(StoreConnection):
         for name, cause in _NEEDED.items():
             if login.stamped_prefix and settings.get(name) == b"no":
                 raise unfit(cause)
-
-    @staticmethod
-    def get_command(key: bytes) -> bytes:
-        return meta_command(b"mg", key, b" v f")
-
-    @staticmethod
-    def item_in(reply: Reply | None) -> Item | None:
-        if reply is None or reply.is_placeholder:
-            return None
-        return Item(reply.value, None, int(reply.flags[b"f"]))
-
-    @staticmethod
-    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
-        return meta_set(key, value, seconds, b" F%d" % flags if flags else b"")
-
-    @staticmethod
-    def delete_command(key: bytes) -> bytes:
-        return meta_command(b"md", key, b"")
 
     @staticmethod
     def count_command(key: bytes) -> bytes:
@@ -273,7 +251,10 @@ class Memcached(StoreConnection):
         replies = await self.ask([meta_command(b"mg", key, b" v f c") for key in keys], timeout)
         if any(reply and reply.flags[b"c"] == b"0" for reply in replies):
             raise unfit("memcached runs with -C, so it cannot compare values")
-        return [(self.item_in(reply), reply.flags[b"c"] if reply else ABSENT) for reply in replies]
+        return [
+            (self.dialect.item_in(reply), reply.flags[b"c"] if reply else ABSENT)
+            for reply in replies
+        ]
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
         # N makes an empty item on a miss. It is marked W for us, and Z for whoever comes later.

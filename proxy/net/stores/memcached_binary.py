@@ -10,7 +10,8 @@ from typing import Any, Final
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import NodeError, bad_reply
-from proxy.net.stores.base import ABSENT, Item, StoreConnection
+from proxy.net.stores.base import ABSENT, StoreConnection
+from proxy.net.stores.dialect import Item
 from proxy.net.stores.memcached_rules import expiry, refusal, run_in
 
 # Magic, opcode, the lengths of the key and of the extras, status, the length of the body, CAS.

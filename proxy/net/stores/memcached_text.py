@@ -6,12 +6,15 @@ from typing import Any, Final, NamedTuple
 
 from mypy_extensions import i64
 
-from proxy.net.stores.base import ABSENT, Item
+from proxy.net.stores.base import ABSENT
+from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.memcached_rules import expiry, refusal
-from proxy.protocols.scanning import SPACE, has_at, index_of, number_in
+from proxy.protocols.scanning import SPACE, index_of, number_in
 
 # Turns each byte that cannot stand in a command into 0; thrice as quick as a pattern's search.
 _UNSAFE_AS_ZERO: Final = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
+_V: Final = 86
+_A: Final = 65
 LOST_PLACE: Final = object()
 _CODES: Final = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
 # The replies of the classic `cas` and `add`, as the meta commands spell them.
@@ -48,6 +51,27 @@ class Statistic(NamedTuple):
     value: bytes
 
 
+class MemcachedDialect(Dialect):
+    def key_fault(self, key: bytes) -> str | None:
+        if len(key) > 186 and (len(key) > 250 or not is_plain(key)):
+            return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
+        return None
+
+    def get_command(self, key: bytes) -> bytes:
+        return meta_command(b"mg", key, b" v f")
+
+    def item_in(self, reply: Reply | None) -> Item | None:
+        if reply is None or reply.is_placeholder:
+            return None
+        return Item(reply.value, None, int(reply.flags[b"f"]))
+
+    def set_command(self, key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
+        return meta_set(key, value, seconds, b" F%d" % flags if flags else b"")
+
+    def delete_command(self, key: bytes) -> bytes:
+        return meta_command(b"md", key, b"")
+
+
 def meta_command(verb: bytes, key: bytes, rest: bytes) -> bytes:
     """`rest` begins with a space. In base64, no byte of a key can be read as protocol."""
     if is_plain(key):
@@ -73,11 +97,11 @@ def classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
 
 def value_line(data: bytes, start: i64, end: i64) -> tuple[i64, i64]:
     """For `VA SIZE FLAGS`, the size and where any flags but `f0` begin. For other lines, -1."""
-    if end - start < 4 or data[start : start + 3] != b"VA ":
+    if end - start < 4 or data[start] != _V or data[start + 1] != _A or data[start + 2] != SPACE:
         return -1, end
     flags_at = index_of(data, SPACE, start + 3, end)
     size = number_in(data, start + 3, flags_at) if flags_at - start <= 13 else -1
-    return size, end if end - flags_at == 3 and has_at(data, flags_at, b" f0") else flags_at
+    return size, end if data[flags_at:end] == b" f0" else flags_at
 
 
 def read_line(line: bytes) -> Any:

@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Callable, Sequence
 from hashlib import sha1
-from typing import Any, Final, NamedTuple
+from typing import Any, ClassVar, Final, NamedTuple
 
 import hiredis
 from hiredis import ProtocolError, Reader
@@ -12,7 +12,8 @@ from hiredis import ProtocolError, Reader
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
-from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, Item, StoreConnection
+from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, StoreConnection
+from proxy.net.stores.dialect import Dialect, Item
 
 MAX_KEY: Final = 4096
 # Redis makes a copy of each reply, so what is asked for at once must be bounded.
@@ -56,9 +57,33 @@ def _token(value: bytes | _Placeholder | None) -> bytes:
     return sha1(data, usedforsecurity=False).hexdigest().encode()
 
 
+class RedisDialect(Dialect):
+    def key_fault(self, key: bytes) -> str | None:
+        if len(key) > MAX_KEY:
+            return f"the key is too long: the limit is {MAX_KEY:,} bytes with the prefix"
+        return None
+
+    def get_command(self, key: bytes) -> bytes:
+        return pack_command((b"GET", key))
+
+    def peek_command(self, key: bytes) -> bytes:
+        return pack_command((b"GETRANGE", key, b"0", _LAST_PEEKED))
+
+    def size_command(self, key: bytes) -> bytes:
+        return pack_command((b"STRLEN", key))
+
+    def set_command(self, key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
+        return pack_command(
+            (b"SET", key, value, b"EX", seconds) if seconds else (b"SET", key, value)
+        )
+
+    def delete_command(self, key: bytes) -> bytes:
+        return pack_command((b"DEL", key))
+
+
 class Redis(StoreConnection):
-    has_snapshots = True
-    peek_bytes = PEEK_BYTES
+    dialect: ClassVar[Dialect] = RedisDialect(has_flags=False, peek_bytes=PEEK_BYTES)
+    has_snapshots: ClassVar[bool] = True
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
@@ -113,34 +138,6 @@ class Redis(StoreConnection):
                     raise error
 
     @staticmethod
-    def key_fault(key: bytes) -> str | None:
-        if len(key) > MAX_KEY:
-            return f"the key is too long: the limit is {MAX_KEY:,} bytes with the prefix"
-        return None
-
-    @staticmethod
-    def get_command(key: bytes) -> bytes:
-        return pack_command((b"GET", key))
-
-    @staticmethod
-    def peek_command(key: bytes) -> bytes:
-        return pack_command((b"GETRANGE", key, b"0", _LAST_PEEKED))
-
-    @staticmethod
-    def size_command(key: bytes) -> bytes:
-        return pack_command((b"STRLEN", key))
-
-    @staticmethod
-    def set_command(key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
-        return pack_command(
-            (b"SET", key, value, b"EX", seconds) if seconds else (b"SET", key, value)
-        )
-
-    @staticmethod
-    def delete_command(key: bytes) -> bytes:
-        return pack_command((b"DEL", key))
-
-    @staticmethod
     def count_command(key: bytes) -> bytes:
         return pack_command(("EVAL", _COUNT, 1, key))
 
@@ -170,7 +167,7 @@ class Redis(StoreConnection):
     async def look(
         self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
     ) -> list[tuple[Item | None, bytes]]:
-        values = await self.ask([self.get_command(key) for key in keys], timeout)
+        values = await self.ask([self.dialect.get_command(key) for key in keys], timeout)
         return [(Item(value) if type(value) is bytes else None, _token(value)) for value in values]
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:

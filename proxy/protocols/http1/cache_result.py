@@ -28,4 +28,4 @@ def choose_hit_test(names: Container[bytes]) -> HitTest | None:
 
 
 def is_hit(head: Head, test: HitTest) -> bool:
-    return test.match(head.data, head.picked_at) is not None
+    return test.match(head.data, head.picked[0]) is not None

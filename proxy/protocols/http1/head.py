@@ -13,32 +13,32 @@ from proxy.protocols.scanning import (
     LF,
     after_blanks,
     before_blanks,
-    has_at,
     index_of,
+    joined,
     line_end,
     number_in,
 )
 
 _COLON: Final = 58
 _LENGTH: Final = b"content-length"
+_LOWER: Final = bytes(range(256)).lower()
+
+Span = tuple[i64, i64]
 
 
 class Head:
     """Where things are in `data`, which begins with a head."""
 
-    __slots__ = ("data", "fields_at", "end", "found", "picked_at", "length_at")
+    __slots__ = ("data", "fields_at", "end", "size", "found", "picked", "length")
 
     def __init__(self, data: bytes, fields_at: i64) -> None:
         self.data = data
         self.fields_at = fields_at  # the end of the first line
         self.end = fields_at  # before the blank line
+        self.size = fields_at  # after it
         self.found = b""  # the watched fields; of those whose values do not matter, only the names
-        self.picked_at: i64 = 0  # these two: where a field's value begins, or 0 for no such field
-        self.length_at: i64 = 0
-
-    @property
-    def size(self) -> i64:
-        return self.end + 4
+        self.picked: Span = (0, 0)  # these two: a field's value, or zeros for no such field
+        self.length: Span = (0, 0)
 
     def text(self) -> bytes:
         return self.data[: self.end]
@@ -48,25 +48,27 @@ class Head:
         return data if self.size == len(data) else data[: self.size]
 
     def picked_value(self) -> bytes:
-        start, end = self._value(self.picked_at)
+        start, end = self._trim(self.picked)
         return self.data[start:end]
 
     def content_length(self) -> int:
-        start, end = self._value(self.length_at)
+        start, end = self._trim(self.length)
         length = number_in(self.data, start, end)
         assert length >= 0  # llhttp has seen to it that there is only one, and that it is a number.
         return length
 
-    def _value(self, start: i64) -> tuple[i64, i64]:
-        end = line_end(self.data, start)
-        start = after_blanks(self.data, start, end)
-        return start, before_blanks(self.data, start, end)
+    def _trim(self, span: Span) -> Span:
+        start = after_blanks(self.data, span[0], span[1])
+        return start, before_blanks(self.data, start, span[1])
 
 
 class _Watched:
     def __init__(self, name: bytes, is_whole: bool, rank: int) -> None:
         self.is_prefix = name.endswith(b"-")
         self.word = name if self.is_prefix else name + b":"
+        self.usual = self.word.title()
+        self.size: i64 = len(self.word)
+        self.last: i64 = self.word[-1]
         self.label = b"\r\n" + self.word
         self.is_whole = is_whole
         self.is_length = name == _LENGTH
@@ -98,14 +100,18 @@ class Scanner:
         while end >= 0 and end + 4 <= size:
             start = end + 2
             if data[start] == CR and data[start + 1] == LF:
-                head.end = end
+                head.end, head.size = end, end + 4
                 return head
             end = line_end(data, start)
             for field in self._by_initial[data[start]]:
-                if has_at(data, start, field.word):
+                stop = start + field.size
+                if stop > end or data[stop - 1] != field.last:
+                    continue
+                word = data[start:stop]
+                if word == field.usual or word.translate(_LOWER) == field.word:
                     _note(head, field, start, end)
                     if field.rank and field.rank >= rank:
-                        rank, head.picked_at = field.rank, start + len(field.word)
+                        rank, head.picked = field.rank, (stop, end)
                     break
         return None
 
@@ -117,6 +123,6 @@ def _note(head: Head, field: _Watched, start: i64, end: i64) -> None:
     elif field.is_prefix:
         head.found += data[start - 2 : index_of(data, _COLON, start, end) + 1]
     else:
-        head.found += field.label
+        head.found = joined(head.found, field.label)
         if field.is_length:
-            head.length_at = start + len(field.word)
+            head.length = start + field.size, end

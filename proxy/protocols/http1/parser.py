@@ -1,7 +1,8 @@
 """The one module that touches httptools.
 
 Each head gets a new parser with no callbacks, which only says whether the head is valid. That costs
-less than a callback per field, and leaves no parser state to go wrong between messages.
+less than a callback per field. One parser for all would save 2%, but would carry state from
+client to client.
 """
 
 import re
@@ -20,6 +21,9 @@ from proxy.protocols.http1.answers import UNKNOWN_METHOD, HttpError, bad_request
 from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
 from proxy.protocols.scanning import joined
 
+# Compiled code looks an imported name up at each use, but not a final one.
+_RequestParser: Final = HttpRequestParser
+_ResponseParser: Final = HttpResponseParser
 _METHOD: Final = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+ ")
 _HIGH_BYTES_AS_X: Final = bytes(range(128)) + b"x" * 128
 
@@ -27,7 +31,7 @@ _HIGH_BYTES_AS_X: Final = bytes(range(128)) + b"x" * 128
 def check_request(data: bytes, purge_methods: frozenset[bytes]) -> None:
     """Raise HttpError unless `data` is a request's head with its blank line, or begins one."""
     try:
-        HttpRequestParser(None).feed_data(data)
+        _RequestParser(None).feed_data(data)
     except HttpParserUpgrade:
         pass
     except HttpParserError as error:
@@ -56,7 +60,7 @@ def is_standard_method(method: bytes) -> bool:
 def check_response(data: bytes) -> None:
     """Raise HttpError unless `data` is a response's head with its blank line, or begins one."""
     try:
-        HttpResponseParser(None).feed_data(data)
+        _ResponseParser(None).feed_data(data)
     except HttpParserUpgrade:
         pass
     except HttpParserError as error:

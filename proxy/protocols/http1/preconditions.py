@@ -1,6 +1,7 @@
 """Entity tags, and the conditions that requests put on them (RFC 9110 §13)."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
@@ -10,13 +11,14 @@ from proxy.protocols.http1.answers import bad_request
 from proxy.protocols.http1.fields import named
 
 _IF_MATCH, _IF_NONE_MATCH = named(b"if-match"), named(b"if-none-match")
+_digest: Final[Callable[[bytes, int], str]] = xxh3_128_hexdigest
 _TAG: Final = rb'(?:W/)?"[^"\x00-\x20\x7f]*"'
 _TAGS: Final = re.compile(rb"[ \t,]*(?:%b[ \t]*(?:,[ \t,]*|$))*" % _TAG)
 
 
 def tag_of(value: bytes, flags: int) -> bytes:
     """Without its quotes. It follows from the value alone, so it survives a move."""
-    return xxh3_128_hexdigest(value, flags).encode()
+    return _digest(value, flags).encode()
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,8 @@ class Request:
         self.target = target
         self.fields = head.data[head.fields_at : head.end]
         self.rules = rules
-        self.length = head.content_length() if head.length_at else IN_CHUNKS if rules.chunked else 0
-        self.host = head.picked_value() if head.picked_at else b""
+        self.length = head.content_length() if head.length[0] else IN_CHUNKS if rules.chunked else 0
+        self.host = head.picked_value() if head.picked[0] else b""
 
 
 def read_request(data: bytes, good_host: bytes, purge_methods: frozenset[bytes]) -> Request | None:
@@ -93,7 +93,7 @@ def read_request(data: bytes, good_host: bytes, purge_methods: frozenset[bytes])
         rules = _find_rules(method, version, head.found)
     request = Request(head, size, target, rules)
     host = request.host
-    if head.picked_at and not ((len(host) and host == good_host) or _HOST.fullmatch(host)):
+    if head.picked[0] and not ((len(host) and host == good_host) or _HOST.fullmatch(host)):
         raise bad_request("the Host field is not a host name and port")
     return request
 

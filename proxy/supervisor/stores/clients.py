@@ -11,7 +11,8 @@ from proxy.net.connection import Turn
 from proxy.net.dialing import Endpoint, Login
 from proxy.net.failures import Failure, NodeError, unfit
 from proxy.net.stores import PROTOCOLS
-from proxy.net.stores.base import ABSENT, COUNT, RESERVED, STAMP, Item, StoreConnection
+from proxy.net.stores.base import ABSENT, COUNT, RESERVED, STAMP, StoreConnection
+from proxy.net.stores.dialect import Item
 from proxy.supervisor.context import PoolContext
 from proxy.supervisor.stores.key_list import KeyList
 from proxy.supervisor.stores.stamp import Reading, Stamp

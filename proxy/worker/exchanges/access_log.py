@@ -1,16 +1,14 @@
 """The worker's half of the access log: it makes the lines, and the supervisor writes them."""
 
 import time
-from json.encoder import encode_basestring_ascii as quote
+from collections.abc import Callable
+from json.encoder import encode_basestring_ascii
 from typing import Final
 
 from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request, split_target
 
-_LINE: Final = (
-    '{"time":%.3f,"client":"%s","method":"%s","host":"%s","path":%s,"status":%d,"pool":"%s",'
-    '"node":%s,"request_bytes":%d,"response_bytes":%d,"seconds":%.6f,"error":%s}\n'
-)
+_quote: Final[Callable[[str], str]] = encode_basestring_ascii
 
 
 def format_line(
@@ -31,16 +29,21 @@ def format_line(
     if request is not None:
         client, method, host = peer.client_ip(request), request.method, request.host
         path = split_target(request.target)[0]
-    return _LINE % (
-        time.time(),
-        client.decode(),
-        method.decode(),
-        host.decode(),
-        quote(path.decode(errors="backslashreplace")),
-        status,
-        pool,
-        "null" if node is None else quote(node),
-        *sizes,
-        seconds,
-        quote(error) if error else "null",
+    return (
+        f'{{"time":{_decimal(time.time(), 1000)},"client":"{client.decode()}",'
+        f'"method":"{method.decode()}","host":"{host.decode()}",'
+        f'"path":{_quoted(path.decode("utf-8", "backslashreplace"))},"status":{status},'
+        f'"pool":"{pool}","node":{_quoted(node)},'
+        f'"request_bytes":{sizes[0]},"response_bytes":{sizes[1]},'
+        f'"seconds":{_decimal(seconds, 1_000_000)},"error":{_quoted(error or None)}}}\n'
     )
+
+
+def _quoted(text: str | None) -> str:
+    return "null" if text is None else _quote(text)
+
+
+def _decimal(number: float, parts: int) -> str:
+    """To the nearest of so many parts. Python's own formatting of floats takes longer."""
+    whole = int(number * parts + 0.5)
+    return f"{whole // parts}.{str(parts + whole % parts)[1:]}"

@@ -8,10 +8,9 @@ from proxy.ipc.config import ClientConfig
 from proxy.net.connection import Connection
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import Answer
-from proxy.protocols.http1.fields import CLOSE, HEAD_END, KEEP_ALIVE
+from proxy.protocols.http1.fields import CLOSE, KEEP_ALIVE
 from proxy.protocols.http1.forwarding import Peer
 from proxy.protocols.http1.request import Request
-from proxy.protocols.scanning import joined
 from proxy.worker.context import Context, Swept
 from proxy.worker.exchanges.access_log import format_line
 from proxy.worker.pools.http_pool import HttpPool
@@ -140,7 +139,7 @@ class Exchange(Borrower):
         """End the exchange with the proxy's own answer."""
         self.leave_node()
         self.pool.counters.count_answer(answer.status)
-        self.send_whole(answer.status, answer.head(), answer.body)
+        self.send_whole(answer.status, answer.head(), b"", answer.body)
         self.end(perf_counter(), answer.error)
 
     def check_deadlines(self, now: float) -> None:
@@ -166,11 +165,11 @@ class Exchange(Borrower):
             return CLOSE
         return KEEP_ALIVE if self.request.rules.is_http10 else b""
 
-    def send_whole(self, status: int, head: bytes, body: bytes) -> None:
+    def send_whole(self, status: int, head: bytes, added: bytes, body: bytes) -> None:
         if self.request.rules.is_head:
             body = b""
         self.status, self.response_bytes = status, len(body)
-        self.client.write_message(joined(head, self.connection_field()) + HEAD_END, body)
+        self.client.write_message(b"%b%b%b\r\n\r\n" % (head, added, self.connection_field()), body)
 
     def count(self, node: Node) -> float:
         """Count the node's response. Return the time."""

@@ -6,7 +6,7 @@ from urllib.parse import unquote_to_bytes
 
 from proxy.net import failures
 from proxy.net.failures import NodeError
-from proxy.net.stores.base import Item
+from proxy.net.stores.dialect import Item
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import Answer, HttpError
 from proxy.protocols.http1.fields import named
@@ -29,7 +29,6 @@ _UNMET: Final = answers.failure(412, "http_request_error", "the precondition is 
 _PERCENT: Final = 37
 _HIT: Final = (
     b"HTTP/1.1 200 OK\r\nContent-Type: application/octet-stream\r\nX-Content-Type-Options: nosniff"
-    b"\r\nETag: "
 )
 _FLAGS: Final = b"\r\nMemcached-Flags: %d"
 _NOT_MODIFIED: Final = b'HTTP/1.1 304 Not Modified\r\nETag: "%b"'
@@ -90,7 +89,7 @@ class Get(Exchange, Caller):
             return _respond(self, self._node_header, 304, _NOT_MODIFIED % tag, b"")
         if size >= 65536 and not (read.reserved or self.client.context.budget.reserve(size)):
             return self.conclude(answer_to(failures.NO_MEMORY))
-        head = b'%b"%b"\r\nContent-Length: %b' % (_HIT, tag, b"%d" % size)
+        head = b'%b\r\nETag: "%b"\r\nContent-Length: %b' % (_HIT, tag, str(size).encode())
         _respond(self, self._node_header, 200, head + _FLAGS % flags if flags else head, value)
 
     def leave_node(self) -> None:
@@ -146,7 +145,7 @@ class Put(WholeBodyExchange, Caller):
             if not (text.isdigit() and len(text) <= 10 and int(text) < 1 << 32):
                 raise answers.bad_request("Memcached-Flags takes one number, from 0 to 4294967295")
             self._flags = int(text)
-            if self._flags and not self._stores.protocol.has_flags:
+            if self._flags and not self._stores.dialect.has_flags:
                 raise answers.bad_request("Redis cannot keep Memcached-Flags")
 
     def on_whole_body(self, body: bytes) -> None:
@@ -190,8 +189,7 @@ def _respond(exchange: Exchange, node_header: bytes, status: int, head: bytes, b
     node, client = exchange.node, exchange.client
     assert node is not None
     if client.exchange is exchange:
-        head += client.context.date
-        exchange.send_whole(
-            status, head + node_header + node.label if len(node_header) else head, body
-        )
+        date = client.context.date
+        added = date + node_header + node.label if len(node_header) else date
+        exchange.send_whole(status, head, added, body)
         exchange.end(exchange.count(node))

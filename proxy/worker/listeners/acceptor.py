@@ -5,11 +5,11 @@ of milliseconds, so new clients would queue for seconds behind those that are al
 """
 
 import asyncio
-import contextlib
 import socket
 from collections.abc import Callable
 from typing import Any, Final
 
+from proxy.net.accepting import AcceptedSocket
 from proxy.net.proxy_protocol import read_client
 from proxy.protocols.http1.addresses import read_ip
 from proxy.worker.context import Context
@@ -30,7 +30,7 @@ class Acceptor:
         self._socket = sock
         self._family = int(sock.family)
         self._loop = asyncio.get_running_loop()
-        # `accept` spends longer on building a `socket.socket` than on accepting. Its base will do.
+        # `accept` spends longer on building a socket object than on accepting.
         self._accept: Callable[[], tuple[int, Any]] = sock._accept  # type: ignore[attr-defined]
         sock.setblocking(False)
         self._resume()
@@ -55,7 +55,7 @@ class Acceptor:
                 self._loop.remove_reader(self._socket.fileno())
                 self._loop.call_later(RETRY_SECONDS, self._resume)
                 return
-            sock: Any = socket.SocketType(self._family, _STREAM, 0, fd)
+            sock = AcceptedSocket(self._family, _STREAM, 0, fd)
             if len(context.clients) + len(context.arrivals) >= limit:
                 sock.close()
             else:
@@ -75,8 +75,9 @@ class Acceptor:
                     "ssl_shutdown_timeout": listener.clients.body_timeout,
                 }
             client: Any = Downstream(context, listener, client_ip, b"https" if tls else b"http")
-            with contextlib.suppress(OSError):  # such as a TLS handshake that fails
-                await self._loop.connect_accepted_socket(lambda: client, sock, **tls)
+            await self._loop.connect_accepted_socket(lambda: client, sock, **tls)
+        except OSError:
+            pass  # such as a TLS handshake that fails
         finally:
             del context.arrivals[sock]
 

@@ -9,7 +9,8 @@ from proxy.ipc.messages import NodeView, Status
 from proxy.ipc.snapshots import Snapshot
 from proxy.net.failures import Cause, Failure, NodeError
 from proxy.net.stores import PROTOCOLS
-from proxy.net.stores.base import RESERVED, StoreConnection
+from proxy.net.stores.base import RESERVED
+from proxy.net.stores.dialect import Dialect
 from proxy.net.stores.receivers import Receiver
 from proxy.protocols.scanning import joined
 from proxy.worker.context import Context
@@ -50,7 +51,7 @@ class Command(Receiver):
 
 class StorePool(Pool):
     config: StorePoolConfig  # these two from `configure` on
-    protocol: type[StoreConnection]
+    dialect: Dialect
     router: StoreRouter  # from the first snapshot on
 
     def __init__(self, name: str, context: Context) -> None:
@@ -68,7 +69,7 @@ class StorePool(Pool):
         elif 0 in name and RESERVED in name:  # The first search is many times quicker.
             fault = "the key is the proxy's own"
         else:
-            fault = self.protocol.key_fault(key)
+            fault = self.dialect.key_fault(key)
         if fault:
             raise NodeError(Failure(Cause.BAD_KEY, fault))
         sampler = self.sampler
@@ -86,7 +87,7 @@ class StorePool(Pool):
     def configure(self, config: PoolConfig) -> None:
         Pool.configure(self, config)
         self.config = own = cast(StorePoolConfig, config)
-        self.protocol = PROTOCOLS[own.protocol]
+        self.dialect = PROTOCOLS[own.protocol].dialect
         for node in self.nodes.values():
             cast(StoreNode, node).link.config = own
 

@@ -58,31 +58,31 @@ class Read(KeyCommand):
             self._fail(failures.BEHIND)
 
     def _ask(self, node: StoreNode) -> None:
-        protocol = self.pool.protocol
-        if protocol.peek_bytes and node.inflight >= FEW:
+        dialect = self.pool.dialect
+        if dialect.peek_bytes and node.inflight >= FEW:
             self._step = PEEK
-            self._send(node, protocol.peek_command(self.key))
+            self._send(node, dialect.peek_command(self.key))
         else:
             self._step = WHOLE
-            self._send(node, protocol.get_command(self.key))
+            self._send(node, dialect.get_command(self.key))
 
     def on_reply(self, reply: Any) -> None:
-        protocol = self.pool.protocol
+        dialect = self.pool.dialect
         if type(reply) is bytes:
-            if self._step is WHOLE or 0 < len(reply) < protocol.peek_bytes:
+            if self._step is WHOLE or 0 < len(reply) < dialect.peek_bytes:
                 self._hit(reply)
             elif reply:
-                self._look_closer(SIZE, protocol.size_command(self.key))
+                self._look_closer(SIZE, dialect.size_command(self.key))
             else:  # an empty value, or none
-                self._look_closer(WHOLE, protocol.get_command(self.key))
+                self._look_closer(WHOLE, dialect.get_command(self.key))
         elif type(reply) is Failure:
             self._try_next(as_client_sees(reply))
         elif self._step is SIZE:
             if not (self.is_wanted and self.pool.context.budget.reserve(reply)):
                 return self._fail(failures.NO_MEMORY)
             self.reserved = reply
-            self._look_closer(WHOLE, protocol.get_command(self.key))
-        elif item := protocol.item_in(reply):
+            self._look_closer(WHOLE, dialect.get_command(self.key))
+        elif item := dialect.item_in(reply):
             self.flags = item.flags
             self._hit(item.value)
         else:

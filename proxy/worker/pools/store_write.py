@@ -15,7 +15,7 @@ from typing import Any, Final
 from proxy.ipc.messages import Receipt
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
-from proxy.net.stores.base import Item
+from proxy.net.stores.dialect import Item
 from proxy.net.stores.moving import move
 from proxy.worker.pools.store_command import KeyCommand, as_client_sees
 from proxy.worker.pools.store_link import StoreNode
@@ -81,10 +81,10 @@ class Write(KeyCommand):
                 self._send(self._primary, self._final_command())
 
     def _final_command(self) -> bytes:
-        protocol = self.pool.protocol
+        dialect = self.pool.dialect
         if self.value is None:
-            return protocol.delete_command(self.key)
-        return protocol.set_command(self.key, self.value, self._seconds, self.flags)
+            return dialect.delete_command(self.key)
+        return dialect.set_command(self.key, self.value, self._seconds, self.flags)
 
     def on_reply(self, reply: Any) -> None:
         gate = self.pool.gate

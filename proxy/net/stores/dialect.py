@@ -1,0 +1,43 @@
+"""How the commands that clients' requests need are spelled for a kind of store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Item:
+    """A stored value with all that a move must keep. `seconds` is None if it never expires."""
+
+    value: bytes
+    seconds: float | None = None
+    flags: int = 0
+
+
+class Dialect:
+    def __init__(self, has_flags: bool, peek_bytes: int) -> None:
+        self.has_flags = has_flags
+        # If not 0, `peek_command` gives at most so many bytes of a value, and none for a miss.
+        self.peek_bytes = peek_bytes
+
+    def key_fault(self, key: bytes) -> str | None:
+        """Why the store cannot hold this key."""
+        raise NotImplementedError
+
+    def get_command(self, key: bytes) -> bytes:
+        raise NotImplementedError
+
+    def item_in(self, reply: Any) -> Item | None:
+        return None
+
+    def peek_command(self, key: bytes) -> bytes:
+        raise NotImplementedError
+
+    def size_command(self, key: bytes) -> bytes:
+        """Only needed with `peek_bytes`. The reply is a number."""
+        raise NotImplementedError
+
+    def set_command(self, key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
+        raise NotImplementedError
+
+    def delete_command(self, key: bytes) -> bytes:
+        raise NotImplementedError
