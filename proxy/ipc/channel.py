@@ -34,6 +34,7 @@ class Channel:
     ) -> None:
         self._reader = reader
         self._writer = writer
+        self._unsent: list[bytes] = []
         self.files = files
 
     @classmethod
@@ -47,9 +48,16 @@ class Channel:
         return self._writer.transport.get_write_buffer_size()
 
     def send(self, message: object) -> None:
-        if not self._writer.is_closing():
-            data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-            self._writer.writelines([len(data).to_bytes(4), data])
+        """The messages of one turn of the loop leave together, so they wake the other end once."""
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent += len(data).to_bytes(4), data
+
+    def _flush(self) -> None:
+        pieces, self._unsent = self._unsent, []
+        if pieces and not self._writer.is_closing():
+            self._writer.writelines(pieces)
 
     async def receive(self) -> Any:
         """The next message, or None once the other end has gone."""
@@ -101,5 +109,6 @@ class Channel:
         await self.close_messages()
 
     async def close_messages(self) -> None:
+        self._flush()
         self._writer.close()
         await asyncio.gather(self._writer.wait_closed(), return_exceptions=True)

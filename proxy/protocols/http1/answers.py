@@ -7,6 +7,8 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import Final
 
+_STATUS_LINES: Final = {int(s): b"HTTP/1.1 %d %b" % (s, s.phrase.encode()) for s in HTTPStatus}
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -18,9 +20,8 @@ class Answer:
     error: str = ""
 
     def head(self) -> bytes:
-        line = b"HTTP/1.1 %d %b" % (self.status, HTTPStatus(self.status).phrase.encode())
         length = b"" if self.status == 204 else b"\r\nContent-Length: %d" % len(self.body)
-        return line + date_field() + length + self.fields
+        return _STATUS_LINES[self.status] + date_field() + length + self.fields
 
 
 class HttpError(Exception):

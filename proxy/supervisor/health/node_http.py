@@ -5,6 +5,7 @@ cache with exactly the bytes that it came with.
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import cast
 
 from proxy.net import failures
@@ -15,14 +16,17 @@ from proxy.protocols.http1.body import UNTIL_EOF, open_body
 from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
 from proxy.protocols.http1.response import SCANNER, check_partial_response, read_response
 
+# Takes a response's status, or why there is none.
+Callback = Callable[[int | Failure], None]
 
-class HttpStream(asyncio.Protocol):
-    """A connection that takes one request at a time."""
+
+class HttpStream:
+    """A connection that takes one request at a time. An asyncio protocol in all but its base."""
 
     def __init__(self) -> None:
         self.is_open = True
-        self._loop = asyncio.get_running_loop()
-        self._status: asyncio.Future[int] | None = None
+        self._then: Callback | None = None  # while a request has had no answer
+        self._has_asked = False
         self._buffer = b""
         self._any_word_will_do = False
 
@@ -42,15 +46,31 @@ class HttpStream(asyncio.Protocol):
             return b""
         return self._buffer
 
-    def status_of(self, request: bytes) -> asyncio.Future[int]:
-        """Send a whole request. The future has the response's status, or else a NodeError."""
+    async def status_of(self, request: bytes) -> int:
+        """As `send`. Raise NodeError if there is no status."""
+        outcome: asyncio.Future[int | Failure] = asyncio.get_running_loop().create_future()
+        self.send(request, lambda result: None if outcome.done() else outcome.set_result(result))
+        if isinstance(result := await outcome, Failure):
+            raise NodeError(result)
+        return result
+
+    def send(self, request: bytes, then: Callback) -> None:
+        """Send a whole request. `then` is called once, now or later."""
         if not self.is_open or self.transport.is_closing():
-            raise NodeError(failures.TERMINATED)
-        self._status = self._loop.create_future()
+            return then(failures.TERMINATED)
+        self._then, self._has_asked = then, True
         self.transport.write(request)
-        if self._buffer:
+        if len(self._buffer):
             self.data_received(b"")
-        return self._status
+
+    def give_up(self) -> None:
+        self.close()
+        self._end(failures.READ_TIMEOUT)
+
+    def _end(self, result: int | Failure) -> None:
+        then, self._then = self._then, None
+        if then is not None:
+            then(result)
 
     def close(self) -> None:
         self.is_open = False
@@ -63,27 +83,32 @@ class HttpStream(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._status is None and len(self._buffer) < MAX_HEAD:
+        if not self._has_asked and len(self._buffer) < MAX_HEAD:
             self._buffer += data  # The node has not waited for the first request.
             return
-        if self._status is None or self._status.done():
+        if self._then is None:
             return self.close()
         try:
             self._buffer += data
             status = 0 if self._any_word_will_do else self._read(self._buffer)
         except HttpError as error:
-            self._status.set_exception(NodeError(Failure(Cause.PROTOCOL, str(error))))
+            self._end(Failure(Cause.PROTOCOL, str(error)))
         else:
             if status is not None:
-                self._status.set_result(status)
+                self._end(status)
+
+    def pause_writing(self) -> None:
+        pass
+
+    def resume_writing(self) -> None:
+        pass
 
     def eof_received(self) -> None:
         self.connection_lost(None)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
-        if self._status is not None and not self._status.done():
-            self._status.set_exception(NodeError(failures.TERMINATED))
+        self._end(failures.TERMINATED)
 
     def _read(self, data: bytes) -> int | None:
         """The final status, once its head is whole."""

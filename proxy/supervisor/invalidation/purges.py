@@ -8,8 +8,9 @@ from typing import cast
 from proxy.ipc.messages import Invalidation, Receipt
 from proxy.net import failures
 from proxy.supervisor.cluster.cluster import Cluster
+from proxy.supervisor.cluster.sender import HttpSender
 from proxy.supervisor.hints.accounts import Account, Lag
-from proxy.supervisor.hints.cache_accounts import CacheAccounts, Leaver
+from proxy.supervisor.hints.cache_accounts import CacheAccounts
 from proxy.supervisor.hints.journal import EVERY_NODE, Entry
 from proxy.supervisor.invalidation.invalidator import (
     MAX_OPEN,
@@ -41,6 +42,7 @@ class Purges(Invalidator):
         self._repeats = Repeats(cluster.context, cluster.workers, cluster.peers)
         super().__init__(cluster, PurgeReplayer(cluster, self._repeats))
         self._accounts = cast(CacheAccounts, cluster.accounts)
+        self._sender = cast(HttpSender, cluster.sender)
         self._turns = asyncio.Semaphore(WIDTH)
         self._to_repeat: asyncio.Queue[Purge] = asyncio.Queue()
         self._to_repeat_last: asyncio.Queue[Purge] = asyncio.Queue()
@@ -106,10 +108,12 @@ class Purges(Invalidator):
             # A node that is known not to answer would only keep the client waiting.
             behind = {account for account in accounts if account.lag is Lag.BEHIND}
             asked = [a for a in accounts if not (a.is_silent or a in behind)]
-            statuses = await asyncio.gather(
-                *(self._cluster.send(account, payload) for account in asked),
-                *(self._send_to_leaver(leaver, payload) for leaver in self._accounts.leavers),
-            )
+            leavers = list(self._accounts.leavers)
+            endpoints = [*map(self._cluster.endpoint, asked), *(each.endpoint for each in leavers)]
+            statuses = await self._sender.deliver_to_all(endpoints, payload)
+        for leaver, status in zip(leavers, statuses[len(asked) :], strict=True):
+            if not status:
+                self._accounts.leavers = [x for x in self._accounts.leavers if x is not leaver]
         answered = dict(zip(asked, statuses, strict=False))
         # When none answers, the fault is more likely the purge's or ours, so none is taken out.
         if any(answered.values()):
@@ -135,12 +139,6 @@ class Purges(Invalidator):
             self._accounts.missed(account, purge.entry)
         purge.is_cut_off |= outcome is Outcome.CUT_OFF
         return None
-
-    async def _send_to_leaver(self, leaver: Leaver, payload: bytes) -> None:
-        if not await self._cluster.sender.deliver(leaver.endpoint, payload):
-            self._accounts.leavers = [
-                other for other in self._accounts.leavers if other is not leaver
-            ]
 
     def _repeat_later(self, purge: Purge) -> None:
         self._count(purge.entry.payload, 1)

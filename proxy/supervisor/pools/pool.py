@@ -1,7 +1,6 @@
 """The controller of one pool: it opens, runs and closes the pool's parts."""
 
 import asyncio
-from dataclasses import replace
 from typing import Any
 
 from config.settings import Settings
@@ -117,7 +116,7 @@ class Pool:
     def invalidate(self, worker: WorkerHandle, message: Invalidation) -> None:
         async def see_through() -> None:
             receipt = await self._invalidator.invalidate(message)
-            worker.channel.send(replace(receipt, ticket=message.ticket))
+            worker.channel.send(Receipt(message.ticket, receipt.failure, receipt.statuses))
 
         if not self._is_paused:
             with about_pool(self.context.name):

@@ -67,20 +67,21 @@ class Routes:
     def pools_to_purge(self, request: Request) -> list[HttpPool]:
         """A tag names no path, so the path is no guide. A purge with no host is for every site."""
         if request.host:
-            paths = self._paths_of(request.host)
+            paths = self._by_host.get(request.host) or self._paths_of(request.host)
             reached = [paths.rest, *paths.by_prefix.values()]
         else:
             reached = [self.default, *(self._destinations[route.pool] for route in self._routes)]
         return [each.purged for each in dict.fromkeys(reached) if each.purged is not None]
 
     def former_pools(self, request: Request, listener: str) -> list[HttpPool]:
-        host, now = host_name(request.host).decode(), time.time()
         return [
             each.purged
             for each in self._destinations.values()
             if each.purged is not None
             and any(
-                was.listener == listener and was.until > now and was.includes(host)
+                was.listener == listener
+                and was.until > time.time()
+                and was.includes(host_name(request.host).decode())
                 for was in each.pool.former_routes
             )
         ]
