@@ -32,7 +32,7 @@ COMPILED = (
     "proxy/net/splice.py",
     "proxy/net/stores/*.py",
     "proxy/protocols/**/*.py",
-    "proxy/supervisor/health/node_http.py",
+    "proxy/supervisor/node_http.py",
     "proxy/worker/**/*.py",
     "ring/ring.py",
 )

@@ -2,7 +2,9 @@
 
 from config.pool import DEFAULT_POOL
 from config.settings import Settings
-from proxy.net.dialing import Dialer
+from proxy.net.connection import Turn
+from proxy.net.dialing import Dialer, Endpoint
+from proxy.supervisor.node_http import HttpStream
 from proxy.supervisor.routing import routings_of
 from proxy.supervisor.tasks import Tasks
 
@@ -13,6 +15,7 @@ class PoolContext:
     def __init__(self, name: str, instance: Settings, tasks: Tasks) -> None:
         self.name = name
         self.tasks = tasks  # those that last until the pool is closed
+        self.turn = Turn()
         self.take_up(instance)
 
     def take_up(self, instance: Settings) -> None:
@@ -27,3 +30,7 @@ class PoolContext:
         self.listen = next(iter(instance.all_listeners.values())).listen
         self.routings = routings_of(instance)
         self.dialer = Dialer(self.settings.upstream.ca_file)
+
+    async def open_http(self, endpoint: Endpoint, timeout: float) -> HttpStream:
+        """Raise NodeError."""
+        return await self.dialer.connect(endpoint, lambda: HttpStream(self.turn), timeout)

@@ -12,8 +12,9 @@ import time
 
 import pytest
 
-from proxy.supervisor.health.node_http import HttpStream
+from proxy.net.connection import Turn
 from proxy.supervisor.hints.journal import Journal
+from proxy.supervisor.node_http import HttpStream
 from proxy.supervisor.state.database import Database
 from tests.support.caches import Deployment, nginx_cache, varnish_cache
 from tests.support.client import Client, Load
@@ -205,7 +206,7 @@ def test_an_answer_too_many_is_not_taken_for_the_next_purges(run):
 
 
 async def test_a_node_that_answers_before_it_is_asked_has_answered():
-    wire = Wire(stream := HttpStream())
+    wire = Wire(stream := HttpStream(Turn()))
     await wire.send(b"HTTP/1.1 204 No Content\r\n\r\n")
     assert (await stream.status_of(b"purge"), wire.take()) == (204, b"purge")
 

@@ -12,7 +12,7 @@ from proxy.net import failures
 from proxy.net.dialing import Endpoint
 from proxy.net.failures import Failure, NodeError
 from proxy.supervisor.context import PoolContext
-from proxy.supervisor.health.node_http import HttpStream
+from proxy.supervisor.node_http import HttpStream
 
 MAX_DELIVERIES = 512
 MAX_KEPT = 1024
@@ -130,10 +130,10 @@ class HttpSender:
         Varnish does so with a head that is too large. Taken for silence, that would keep it out.
         """
         for _ in range(2):
-            stream = await self._context.dialer.connect(endpoint, HttpStream, self._timeout)
+            stream = await self._context.open_http(endpoint, self._timeout)
             with contextlib.suppress(NodeError):
                 return await self._send(endpoint, stream, payload)
-            probe = await self._context.dialer.connect(endpoint, HttpStream, self._timeout)
+            probe = await self._context.open_http(endpoint, self._timeout)
             with contextlib.closing(probe):
                 if not await probe.ping():
                     raise NodeError(failures.TERMINATED)

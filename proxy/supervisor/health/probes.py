@@ -13,7 +13,7 @@ from proxy.net.dialing import Endpoint
 from proxy.net.failures import Cause, NodeError
 from proxy.protocols.http1.fields import CLOSE, HEAD_END
 from proxy.supervisor.context import PoolContext
-from proxy.supervisor.health.node_http import HttpStream
+from proxy.supervisor.node_http import HttpStream
 
 # How long a new node has to speak. Silence does not fail it, since it may be busy.
 GLANCE = 0.25
@@ -98,13 +98,13 @@ class HttpProber(Prober):
 
     @contextlib.asynccontextmanager
     async def _open(self, endpoint: Endpoint, patience: float) -> AsyncIterator[HttpStream]:
-        stream = await self._context.dialer.connect(endpoint, HttpStream, self._health.timeout)
+        stream = await self._context.open_http(endpoint, self._health.timeout)
         with contextlib.closing(stream):
             async with asyncio.timeout(patience):
                 yield stream
 
     async def _connect(self, endpoint: Endpoint) -> None:
-        (await self._context.dialer.connect(endpoint, HttpStream, self._health.timeout)).close()
+        (await self._context.open_http(endpoint, self._health.timeout)).close()
 
     async def _ping(
         self, endpoint: Endpoint, patience: float, in_words: bool = False

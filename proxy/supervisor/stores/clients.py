@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 
 from config.pool import PoolSettings
-from proxy.net.connection import Turn
 from proxy.net.dialing import Endpoint, Login
 from proxy.net.failures import Failure, NodeError, unfit
 from proxy.net.stores import PROTOCOLS
@@ -40,7 +39,6 @@ class StoreClients:
         self._context = context
         self._directory = context.instance.state.path.parent
         self._on_deleted = on_deleted
-        self._turn = Turn()
         self._shared: dict[Endpoint, StoreConnection] = {}
         self._dialing: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -55,7 +53,7 @@ class StoreClients:
             endpoint,
             login_of(self._context.settings),
             self._timeout,
-            self._turn,
+            self._context.turn,
         )
 
     async def probe(self, endpoint: Endpoint) -> None:

@@ -6,9 +6,9 @@ cache with exactly the bytes that it came with.
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
 
 from proxy.net import failures
+from proxy.net.connection import Connection, Turn
 from proxy.net.failures import Cause, Failure, NodeError
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.answers import HttpError
@@ -20,10 +20,11 @@ from proxy.protocols.http1.response import SCANNER, check_partial_response, read
 Callback = Callable[[int | Failure], None]
 
 
-class HttpStream:
-    """A connection that takes one request at a time. An asyncio protocol in all but its base."""
+class HttpStream(Connection):
+    """A connection that takes one request at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, turn: Turn) -> None:
+        Connection.__init__(self, turn)
         self.is_open = True
         self._then: Callback | None = None  # while a request has had no answer
         self._has_asked = False
@@ -59,8 +60,9 @@ class HttpStream:
         if not self.is_open or self.transport.is_closing():
             return then(failures.TERMINATED)
         self._then, self._has_asked = then, True
-        self.transport.write(request)
+        self.write(request)
         if len(self._buffer):
+            self.flush()
             self.data_received(b"")
 
     def give_up(self) -> None:
@@ -79,9 +81,6 @@ class HttpStream:
         else:
             self.transport.close()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
     def data_received(self, data: bytes) -> None:
         if not self._has_asked and len(self._buffer) < MAX_HEAD:
             self._buffer += data  # The node has not waited for the first request.
@@ -97,14 +96,9 @@ class HttpStream:
             if status is not None:
                 self._end(status)
 
-    def pause_writing(self) -> None:
-        pass
-
-    def resume_writing(self) -> None:
-        pass
-
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:
         self.connection_lost(None)
+        return False
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
