@@ -1,75 +1,45 @@
 """/metrics: the supervisor's totals, as Prometheus metric families."""
 
-import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
 
+from proxy.admin.exposition import Family, Writer
 from proxy.ipc.counters import DURATION_BOUNDS, NodeCounters
 from proxy.supervisor.control import Control
 from proxy.supervisor.pools.pool import Pool
 from proxy.supervisor.release import IS_COMPILED, RELEASE
 from proxy.supervisor.state.membership import Member
 
-_BUCKET_LABELS = [*map(str, DURATION_BOUNDS), "+Inf"]
+_PREFIX = "ringproxy_"
 
 
 async def render_metrics(control: Control) -> web.Response:
     supervisor = control.supervisor
     await supervisor.workers.collect()
-    families: dict[str, Metric] = {}
+    families: dict[str, Family] = {}
     for name, pool in list(supervisor.pools.by_name.items()):
-        accounts = pool.cluster.accounts
+        accounts, out = pool.cluster.accounts, Writer(_PREFIX, pool=name)
         pending = {node: await accounts.pending(node) for node in list(accounts.by_name)}
-        for family in (*_traffic(pool), *_nodes(pool, pending), *_ring(pool)):
-            for sample in family.samples:
-                sample.labels["pool"] = name
+        for family in (*_traffic(out, pool), *_nodes(out, pool, pending), *_ring(out, pool)):
             if (first := families.setdefault(family.name, family)) is not family:
-                first.samples += family.samples
-    collector = _Collector([*families.values(), *_instance(control)])
-    body = await asyncio.to_thread(generate_latest, collector)
-    return web.Response(body=body, content_type="text/plain; version=0.0.4", charset="utf-8")
+                first.lines += family.lines
+    text = "".join(map(str, [*families.values(), *_instance(Writer(_PREFIX), control)]))
+    return web.Response(text=text, content_type="text/plain; version=0.0.4", charset="utf-8")
 
 
-class _Collector:
-    """Families that were read at one moment, and can be rendered off the event loop."""
-
-    def __init__(self, families: list[Metric]) -> None:
-        self._families = families
-
-    def collect(self) -> Iterable[Metric]:
-        return self._families
-
-
-def _family(name: str, text: str, labels: list[str], values: Mapping[Any, float]) -> Metric:
-    """A counter if the name says so, or else a gauge. Keys of `values` are the labels' values."""
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"ringproxy_{name}", text, labels=labels)
-    for key, value in values.items():
-        family.add_metric(list(map(str, key if isinstance(key, tuple) else [key])), value)
-    return family
-
-
-def _traffic(pool: Pool) -> Iterator[Metric]:
+def _traffic(out: Writer, pool: Pool) -> Iterator[Family]:
     nodes = pool.cluster.totals.nodes
 
-    def per_node(name: str, text: str, read: Callable[[NodeCounters], float]) -> Metric:
-        return _family(name, text, ["node"], {node: read(c) for node, c in nodes.items()})
+    def per_node(name: str, text: str, read: Callable[[NodeCounters], float]) -> Family:
+        return out.family(name, text, ["node"], {node: read(c) for node, c in nodes.items()})
 
     def tallied(
         name: str, text: str, label: str, read: Callable[[NodeCounters], Mapping[Any, int]]
-    ) -> Metric:
+    ) -> Family:
         values = {(node, key): n for node, c in nodes.items() for key, n in read(c).items()}
-        return _family(name, text, ["node", label], values)
+        return out.family(name, text, ["node", label], values)
 
     # The usual labels are there from the start, so that rate() sees their first increase.
     yield tallied(
@@ -100,24 +70,21 @@ def _traffic(pool: Pool) -> Iterator[Metric]:
         "handoff_requests_total", "Keys asked of it as their previous owner.", lambda c: c.handoffs
     )
 
-    durations = HistogramMetricFamily(
-        "ringproxy_request_duration_seconds",
+    yield out.histogram(
+        "request_duration_seconds",
         "Time from a request's head to the end of its response.",
-        labels=["node"],
+        "node",
+        DURATION_BOUNDS,
+        [(node, counters.durations, counters.seconds) for node, counters in nodes.items()],
     )
-    for node, counters in nodes.items():
-        counts = accumulate(counters.durations)
-        buckets = list(zip(_BUCKET_LABELS, counts, strict=True))
-        durations.add_metric([node], buckets, counters.seconds)
-    yield durations
 
 
-def _nodes(pool: Pool, pending: dict[str, int]) -> Iterator[Metric]:
+def _nodes(out: Writer, pool: Pool, pending: dict[str, int]) -> Iterator[Family]:
     cluster, inflight = pool.cluster, pool.cluster.workers.inflight(pool.context.name)
     nodes, ring = cluster.layout.membership.nodes, cluster.layout.after
 
-    def gauge(name: str, text: str, read: Callable[[Member], float]) -> Metric:
-        return _family(name, text, ["node"], {node.name: read(node) for node in nodes})
+    def gauge(name: str, text: str, read: Callable[[Member], float]) -> Family:
+        return out.family(name, text, ["node"], {node.name: read(node) for node in nodes})
 
     yield gauge(
         "inflight_requests", "Requests that the node has yet to finish.", lambda n: inflight[n.name]
@@ -146,16 +113,16 @@ def _nodes(pool: Pool, pending: dict[str, int]) -> Iterator[Metric]:
     )
 
 
-def _ring(pool: Pool) -> Iterator[Metric]:
+def _ring(out: Writer, pool: Pool) -> Iterator[Family]:
     counters, layout = pool.cluster.totals.pool, pool.cluster.layout
     view = layout.after.view
-    yield _family(
+    yield out.family(
         "local_responses_total",
         "Responses that the proxy made itself.",
         ["code"],
         {502: 0, 503: 0, 504: 0} | counters.local_statuses,
     )
-    yield _family(
+    yield out.family(
         "ring_info",
         "The ring's identity.",
         ["fingerprint", "placement"],
@@ -163,7 +130,7 @@ def _ring(pool: Pool) -> Iterator[Metric]:
     )
     totals, progress = pool.cluster.totals, pool.cluster.progress
     stores = layout.membership.by_name if pool.is_stamped else ()
-    yield _family(
+    yield out.family(
         "keys_deleted_total",
         "Keys that were deleted from a store, and not moved.",
         ["node", "reason"],
@@ -179,16 +146,16 @@ def _ring(pool: Pool) -> Iterator[Metric]:
         ("keys_moved_total", "Keys moved between stores.", totals.keys_moved),
         ("keys_to_move", "Keys that have yet to be moved.", progress.found - progress.moved),
     ]:
-        yield _family(name, text, [], {(): value})
+        yield out.family(name, text, [], {(): value})
 
 
-def _instance(control: Control) -> Iterator[Metric]:
+def _instance(out: Writer, control: Control) -> Iterator[Family]:
     supervisor = control.supervisor
     dropped = supervisor.lines_dropped + getattr(supervisor.access_log, "dropped", 0)
     build = RELEASE, str(IS_COMPILED).lower()
-    yield _family("build_info", "The release that runs.", ["version", "compiled"], {build: 1})
+    yield out.family("build_info", "The release that runs.", ["version", "compiled"], {build: 1})
     text = "Access log lines that could not be written."
-    yield _family("access_log_dropped_total", text, [], {(): dropped})
-    yield _family(
+    yield out.family("access_log_dropped_total", text, [], {(): dropped})
+    yield out.family(
         "reload_success", "0 if the last reload has failed.", [], {(): control.has_reloaded}
     )
