@@ -1,19 +1,20 @@
-"""Calling the admin API from the command line."""
+"""Calling the admin API from the command line. aiohttp takes longer to import than a call does."""
 
-import asyncio
 import contextlib
+import http.client
 import json
+import ssl
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import aiohttp
-from yarl import URL
 
 from config.address import parse_address
 from config.loading import ConfigError, environment_warnings, load_settings
 from proxy.cli.exits import BAD_USAGE, FAILED, stop, warn
 from proxy.net.tls import verifying_context
+
+CONNECT_TIMEOUT = 5
+ANSWER_TIMEOUT = 60
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -29,7 +30,7 @@ class ApiClient:
             own = replace(settings.admin.listen, tls=settings.admin.tls is not None)
             address = parse_address(admin) if admin else own
             self._address = replace(address, host=_LOOPBACK_FOR.get(address.host, address.host))
-            self._tls = verifying_context(ca_file) if address.tls else True
+            self._tls = verifying_context(ca_file) if address.tls else None
             self._token = settings.admin.token.get_secret_value() if settings.admin.token else ""
             if token_file:
                 self._token = token_file.read_text().strip()
@@ -37,6 +38,8 @@ class ApiClient:
             elif not self._token and (self._address.is_loopback or str(address) == str(own)):
                 with contextlib.suppress(FileNotFoundError):
                     self._token = settings.state.token_path.read_text().strip()
+            if not (self._token.isascii() and self._token.isprintable()):
+                raise ValueError("the admin token must be one line of printable ASCII")
         except (ConfigError, ValueError, OSError) as error:
             stop(error, BAD_USAGE)
         for warning in environment_warnings():
@@ -46,15 +49,13 @@ class ApiClient:
         """Return the answer's JSON, or end the command. `path` is already percent-encoded."""
         url = self._address.url
         try:
-            status, content = asyncio.run(self._send(method, URL(url + path, encoded=True), body))
+            status, content = self._send(method, path, body)
             answer = json.loads(content)
-        except aiohttp.ClientConnectorError as error:
-            refused = isinstance(error.os_error, ConnectionRefusedError)
-            cause = "connection refused; is the proxy running?" if refused else error.os_error
-            stop(f"cannot reach the admin API at {url}: {cause}", FAILED)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            stop(f"no answer from {url}: {str(error) or 'timed out'}", FAILED)
-        except ValueError:
+        except OSError as error:
+            stop(f"no answer from {url}: {error}", FAILED)
+        except http.client.IncompleteRead:
+            stop(f"no answer from {url}: it closed the connection midway", FAILED)
+        except (ValueError, http.client.HTTPException):
             answer = None
         if not isinstance(answer, dict) or (status >= 300 and "detail" not in answer):
             stop(f"{url} is not ringproxy's admin API; see --admin", FAILED)
@@ -66,20 +67,33 @@ class ApiClient:
             stop(answer["detail"], BAD_USAGE if status == 422 else FAILED)
         return answer
 
-    async def _send(self, method: str, url: URL, body: Any) -> tuple[int, bytes]:
+    def _send(self, method: str, path: str, body: Any) -> tuple[int, bytes]:
         if method == "GET":  # An upgrade closes the connections that it finds open.
-            with contextlib.suppress(aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-                return await self._send_once(method, url, body)
-        return await self._send_once(method, url, body)
+            with contextlib.suppress(ConnectionError, ssl.SSLError, http.client.IncompleteRead):
+                return self._send_once(method, path, body)
+        return self._send_once(method, path, body)
 
-    async def _send_once(self, method: str, url: URL, body: Any) -> tuple[int, bytes]:
+    def _send_once(self, method: str, path: str, body: Any) -> tuple[int, bytes]:
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        connector = aiohttp.TCPConnector(ssl=self._tls, resolver=aiohttp.ThreadedResolver())
-        timeout = aiohttp.ClientTimeout(total=60, sock_connect=5)
-        async with (
-            aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
-            session.request(
-                method, url, json=body, headers=headers, allow_redirects=False
-            ) as reply,
-        ):
-            return reply.status, await reply.read()
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        with contextlib.closing(self._connect()) as connection:
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def _connect(self) -> http.client.HTTPConnection:
+        host, port = self._address.host, self._address.port
+        connection = (
+            http.client.HTTPSConnection(host, port, timeout=CONNECT_TIMEOUT, context=self._tls)
+            if self._tls
+            else http.client.HTTPConnection(host, port, timeout=CONNECT_TIMEOUT)
+        )
+        try:
+            connection.connect()
+        except OSError as error:
+            refused = isinstance(error, ConnectionRefusedError)
+            cause = "connection refused; is the proxy running?" if refused else error
+            stop(f"cannot reach the admin API at {self._address.url}: {cause}", FAILED)
+        connection.sock.settimeout(ANSWER_TIMEOUT)
+        return connection

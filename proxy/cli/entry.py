@@ -16,7 +16,7 @@ def main() -> None:
     if sys.argv[1:2] == ["serve"]:
         # They wait for their handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP, signal.SIGUSR2])
-        gc.disable()  # until the imports are over, which leave nothing to collect
+    gc.disable()  # The imports leave nothing to collect. Commands that last enable it again.
     try:
         from proxy.cli.main import app
 
@@ -29,3 +29,5 @@ def main() -> None:
         with contextlib.suppress(OSError):
             sys.stdout.close()  # Or else Python tries the write again as it exits.
         sys.exit(f"ringproxy: cannot write: {error.strerror}")
+    finally:
+        gc.freeze()  # or else Python goes through it all as it exits

@@ -1,14 +1,12 @@
 """The progress bar of `ringproxy drain`."""
 
+import gc
 import shlex
 import time
 from collections.abc import Callable
 from typing import Any
 
 import typer
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from proxy.cli.exits import FAILED, stop
 from proxy.cli.tables import remainder
@@ -16,6 +14,12 @@ from proxy.cli.tables import remainder
 
 def follow_drain(name: str, list_nodes: Callable[[], Any]) -> None:
     """Return when the node has gone."""
+    # Every other command would wait for these too.
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    gc.enable()
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     columns = (
         TextColumn("Draining"),

@@ -1,15 +1,18 @@
 """The admin API's answers, for people to read."""
 
+import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import typer
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from proxy.cli.exits import warn
+
+_NUMBERS = ("WEIGHT", "SHARE", "MOVED")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def show_nodes(answer: Any) -> None:
@@ -145,25 +148,37 @@ def _time(text: str) -> str:
     return text[:19].replace("T", " ")
 
 
-def _health(node: Any) -> Text:
+class _Coloured(NamedTuple):
+    text: str
+    colour: str | None = None
+
+
+def _health(node: Any) -> _Coloured:
     if node.get("warning"):
-        return Text("failing", "yellow")
+        return _Coloured("failing", "yellow")
     if node["healthy"]:
-        return Text("up", "green")
-    return Text("?") if "dry run" in node["reason"] else Text("down", "red")
+        return _Coloured("up", "green")
+    return _Coloured("?") if "dry run" in node["reason"] else _Coloured("down", "red")
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    columns = [
-        Column(name, justify="right" if name in ("WEIGHT", "SHARE", "MOVED") else "left")
-        for name in headings
-    ]
-    for column in columns:
-        column.overflow = "fold"
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000  # one line for each row, for grep
-    console.print(table)
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str | _Coloured]]) -> None:
+    """One line for each row, for grep. Rich's tables take half a second for 1,000 nodes."""
+    table = [[_cell(given) for given in row] for row in [headings, *rows]]
+    widths = [max(cell_len(cell.text) for cell in column) for column in zip(*table, strict=True)]
+    lines = []
+    for row in table:
+        texts = []
+        for heading, width, (text, colour) in zip(headings, widths, row, strict=True):
+            padding = " " * (width - cell_len(text))
+            text = typer.style(text, colour) if colour else text
+            texts.append(padding + text if heading in _NUMBERS else text + padding)
+        lines.append("  ".join(texts).rstrip())
+    lines[0] = typer.style(lines[0], bold=True)
+    typer.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _cell(given: str | _Coloured) -> _Coloured:
+    """A node's own words, in a reason, must not steer the terminal."""
+    if isinstance(given, _Coloured):
+        return given
+    return _Coloured(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", given))

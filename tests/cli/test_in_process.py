@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 
@@ -9,6 +10,13 @@ from proxy.cli.entry import main
 from proxy.cli.exits import FAILED, stop
 from proxy.cli.main import app
 from proxy.cli.progress import follow_drain
+
+
+@pytest.fixture(autouse=True)
+def _with_the_collector_back_on():
+    yield
+    gc.unfreeze()
+    gc.enable()
 
 
 def test_check_warns_of_an_ignored_variable_and_passes():
