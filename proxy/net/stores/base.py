@@ -71,14 +71,18 @@ class StoreConnection(Connection):
 
     async def open_beside(self, protocol: type["StoreConnection"]) -> "StoreConnection":
         """Another connection to this very run of the server, unless this one closes first."""
-        if self.is_open:
-            dialer, endpoint, timeout = self._way
-            endpoint = replace(endpoint, run=self.run)
-            other = await protocol.open(dialer, endpoint, Login(), timeout, self._turn)
-            if self.is_open:
-                return other
+        self._require_open()
+        dialer, endpoint, timeout = self._way
+        endpoint = replace(endpoint, run=self.run)
+        other = await protocol.open(dialer, endpoint, Login(), timeout, self._turn)
+        if not self.is_open:
             other.close()
-        raise NodeError(failures.TERMINATED)
+        self._require_open()
+        return other
+
+    def _require_open(self) -> None:
+        if not self.is_open:
+            raise NodeError(failures.TERMINATED)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -125,8 +129,7 @@ class StoreConnection(Connection):
         writes: bool = False,
     ) -> list[Any]:
         """The replies. Raise NodeError for any Failure or, if `tolerant`, only for a lost one."""
-        if not self.is_open:
-            raise NodeError(failures.TERMINATED)
+        self._require_open()
         replies = Replies(len(commands))
         if commands:
             for command in commands:

@@ -106,6 +106,11 @@ class Exchange(Borrower):
         self.request_bytes = 0
         self.response_bytes = 0
 
+    @property
+    def is_over(self) -> bool:
+        """Whether it has been answered, or its client has left."""
+        return self.client.exchange is not self
+
     def start(self) -> None:
         raise NotImplementedError
 
@@ -149,7 +154,7 @@ class Exchange(Borrower):
 
     def conclude(self, answer: Answer) -> None:
         """As `fail`, for an answer that has taken a while: the client may have left."""
-        if self.client.exchange is self:
+        if not self.is_over:
             self.fail(answer)
 
     def leave_node(self) -> None:

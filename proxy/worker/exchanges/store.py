@@ -188,7 +188,7 @@ def _key(pool: StorePool, path: bytes) -> bytes:
 def _respond(exchange: Exchange, node_header: bytes, status: int, head: bytes, body: bytes) -> None:
     node, client = exchange.node, exchange.client
     assert node is not None
-    if client.exchange is exchange:
+    if not exchange.is_over:
         date = client.context.date
         added = date + node_header + node.label if len(node_header) else date
         exchange.send_whole(status, head, added, body)

@@ -119,7 +119,7 @@ class Downstream(Client):
             self.state = BODY
             self._body = open_body(request.length, answers.bad_request)
             self._read_body(rest)
-            if self.exchange is None:
+            if exchange.is_over:
                 return
         elif len(rest):
             self._hold(rest)
