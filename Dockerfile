@@ -1,13 +1,15 @@
 FROM python:3.11.14-slim-bookworm AS base
 
 FROM base AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /src
-COPY pyproject.toml requirements.lock README.md ./
+COPY pyproject.toml hatch_build.py requirements.lock README.md ./
 COPY config config
 COPY proxy proxy
 COPY ring ring
 RUN python -m venv /opt/ringproxy \
-    && /opt/ringproxy/bin/pip install --no-cache-dir --constraint requirements.lock .
+    && /opt/ringproxy/bin/pip install --no-cache-dir --constraint requirements.lock . \
+    && /opt/ringproxy/bin/ringproxy --version | grep '(compiled)'
 
 FROM base
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin ringproxy \

@@ -1,13 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench dashboards lock
+SOURCES := pyproject.toml hatch_build.py $(shell find config proxy ring -type f ! -name '*.pyc')
+ON_WHEEL := PYTHONPATH="$(CURDIR)/build/installed"
+PYTEST := $(BIN)/pytest --dist worksteal
+ON_SOURCE_TOO := tests/protocols tests/worker tests/ring/test_ring.py tests/stores/test_awkward_stores.py
+NAME := throughput
+
+.PHONY: demo wheel test check bench dashboards lock
 
 demo: .venv/.runtime
 	@exec $(BIN)/ringproxy demo
 
-test: .venv/.dev
-	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
+wheel: build/installed
+
+# Every test runs on the wheel, and those of the request path's own code run on the source too.
+test: .venv/.dev wheel
+	$(ON_WHEEL) $(PYTEST) -n 8 -o pythonpath= $(if $(CI),--compiled) $(ARGS)
+ifndef ARGS
+	$(PYTEST) -n 4 $(ON_SOURCE_TOO)
+endif
 
 check: .venv/.dev
 	$(BIN)/ruff check
@@ -16,8 +28,8 @@ check: .venv/.dev
 	$(BIN)/mypy --package deploy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
-	$(BIN)/python -m bench.throughput $(ARGS)
+bench: .venv/.dev wheel
+	$(ON_WHEEL) $(BIN)/python -P -m bench.$(NAME) $(ARGS)
 
 dashboards: .venv/.dev
 	$(BIN)/python -m deploy.grafana.source
@@ -26,6 +38,11 @@ dashboards: .venv/.dev
 lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
+
+build/installed: $(SOURCES) | .venv/.runtime
+	rm -rf build
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build .
+	$(BIN)/pip install --quiet --no-deps --target $@ build/*.whl
 
 .venv/.runtime: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from proxy.supervisor.host import raise_file_limit
+from proxy.supervisor.release import BUILD, IS_COMPILED
 from tests.support.processes import MissingProgram, free_port, start_all
 from tests.support.proxy import Proxy
 from tests.support.servers import Varnish, naming_nginx
@@ -29,8 +30,23 @@ for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
     os.environ.pop(name, None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="Fail unless the code is compiled.")
+
+
+def pytest_configure(config):
+    if config.getoption("compiled") and not IS_COMPILED:
+        raise pytest.UsageError("ringproxy is not compiled; it needs gcc and Python's headers")
+
+
+def pytest_report_header():
+    return f"ringproxy: {BUILD}"
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup():
+def pytest_runtest_setup(item):
+    if IS_COMPILED and item.get_closest_marker("interpreted"):
+        pytest.skip("it needs the interpreted build")
     return (yield from _skip_if_missing())
 
 

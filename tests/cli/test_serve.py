@@ -6,6 +6,7 @@ import pytest
 import requests
 
 from proxy.supervisor.host import available_cpus
+from proxy.supervisor.release import IS_COMPILED
 from tests.support.processes import Server, free_port, has_ended, ringproxy_command, wait_until
 from tests.support.proxy import Proxy, ringproxy
 
@@ -85,3 +86,15 @@ def test_auto_workers_heed_a_cgroup_quota(tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_cpus(tmp_path) == 1
+
+
+def test_the_version_the_log_and_the_metrics_say_which_build_the_worker_runs(run, addresses):
+    proxy = run(Proxy({"a": addresses[0]}))
+    (worker,) = proxy.workers()
+    is_compiled = any("ringproxy__mypyc" in mapped.path for mapped in worker.memory_maps())
+    assert is_compiled == IS_COMPILED
+    assert ringproxy("--version")[1].endswith(
+        " (compiled)\n" if is_compiled else " (interpreted)\n"
+    )
+    assert proxy.metric("build_info", compiled=str(is_compiled).lower()) == 1
+    assert ("runs interpreted" in proxy.log) != is_compiled

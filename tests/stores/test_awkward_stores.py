@@ -59,6 +59,7 @@ def test_a_target_that_refuses_keys_holds_the_move_up_and_all_stay_readable(
         (["-M"], 20_000, "out of memory"),
     ],
 )
+@pytest.mark.interpreted
 async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(
     run, monkeypatch, key, options, size, words
 ):

@@ -4,26 +4,28 @@ import contextlib
 import functools
 import itertools
 import random
-from types import SimpleNamespace
 
 import pytest
 
 from config.node import NodeSpec
 from config.settings import Settings
+from proxy.ipc.snapshots import Snapshot, StoreView
 from proxy.supervisor.cluster.layout import Layout, SharedRing
 from proxy.supervisor.errors import Refusal
 from proxy.supervisor.state.membership import Membership
 from proxy.supervisor.stores.moves import Whereabouts, finish, plan_move, sources, take_over
 from proxy.supervisor.stores.recovery import follow_contents
 from proxy.supervisor.stores.stamp import Stamp
+from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_router import StoreRouter
 
 KEYS = [b"k%d" % n for n in range(40)]
 
 
-class Node:
-    def __init__(self, member):
-        self.store, self.unadmitted = member.store_id, member.unswept
+def node_for(member):
+    node = StoreNode(member.name)
+    node.id, node.unadmitted = member.store_id, member.unswept
+    return node
 
 
 class Model:
@@ -45,25 +47,24 @@ class Model:
         # A store that leaves, or has to join again, takes its keys with it.
         self.places = {key: store for key, store in self.places.items() if store in new.by_store}
         where = Whereabouts.of(new)
-        self.router = SimpleNamespace(
-            ring=self.layout.after.ring,
-            before=before.ring if before else self.layout.after.ring,
-            nodes={member.name: Node(member) for member in new.nodes},
-            stores=SimpleNamespace(**vars(where), preparing=new.is_preparing),
-        )
+        view = StoreView(0, dict(where.holders), new.is_preparing, where.tidying, where.strays)
+        after, before = self.layout.after, before or self.layout.after
+        snapshot = Snapshot("default", after.view, {}, before.view, stores=view)
+        rings = {each.view.fingerprint: each.ring for each in (after, before)}
+        self.router = StoreRouter(snapshot, rings, {m.name: node_for(m) for m in new.nodes})
 
     def unfindable(self):
         def asked(key):
-            primary, others = StoreRouter.holders(self.router, key)
-            return [node.store for node in (primary, *others)]
+            primary, others = self.router.holders(key)
+            return [node.id for node in (primary, *others)]
 
         return [key for key, store in self.places.items() if store not in asked(key)]
 
     def write(self, keys=None):
         for key in keys or self.chance.sample(KEYS, 20):
-            primary, _ = StoreRouter.holders(self.router, key)
+            primary, _ = self.router.holders(key)
             if not primary.unadmitted:
-                self.places[key] = primary.store
+                self.places[key] = primary.id
 
     def edit(self):
         old, chance = self.now, self.chance

@@ -193,7 +193,7 @@ async def test_a_system_that_refuses_options_on_a_reset_socket_raises_nothing():
         def setsockopt(self, *arguments):
             raise OSError(22, "Invalid argument")
 
-        getsockopt = setsockopt
+        getsockopt = write = setsockopt
 
         def fileno(self):
             return 99

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from unittest import mock
 
 from proxy.cli.entry import main
 
@@ -21,7 +22,9 @@ class Fork:
 
     def __init__(self, command, directory, env, log):
         self._process = _context.Process(target=_run, args=(command, directory, env, log))
-        self._process.start()
+        # Or else the checkout would come before a wheel that is being tested.
+        with mock.patch.dict(os.environ, PYTHONSAFEPATH="1"):
+            self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
 
     def poll(self):
