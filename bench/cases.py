@@ -38,13 +38,14 @@ class Case:
     timeout_seconds: int = 2
     tls: bool = False
     nodes: int = 4
-    pools: int = 1  # each with all of the nodes; the peers have one
+    pools: int = 1  # each with all of the nodes; HAProxy and Caddy have one
     routes: int = 0
     node_down: bool = False
     template: str = "{uri}"
     placement: Literal["default", "nginx", "ketama"] = "default"
     access_log: bool = False
     settings: str = "{}"  # more of ringproxy's, as JSON; the peers have nothing like them
+    interpreted: bool = False  # ringproxy runs from the checkout, and not from the wheel
     keys: int = 100_000
     seed: int = 0
     warm_up_seconds: float = 0.15
@@ -123,6 +124,8 @@ CASES = {
     case.name: case
     for case in [
         Case("1k", "1 KiB responses"),
+        Case("interpreted", "the same, not compiled", interpreted=True),
+        Case("70k", "70 KiB responses", response_bytes=70 << 10),
         Case("100k", "100 KiB responses", response_bytes=100 << 10),
         # Few connections, since responses that are under way at the end are not counted.
         Case("10m", "10 MiB responses, 8 connections", response_bytes=10 << 20, connections=8),

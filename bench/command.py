@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import typer
 
+from proxy.supervisor.release import IS_COMPILED
 from tests.support.processes import MissingProgram
 
 
@@ -19,6 +20,8 @@ def run(main: Callable[..., None]) -> None:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.command()(main)
+    if not IS_COMPILED:
+        typer.echo("note: ringproxy is interpreted; `make bench NAME=…` times the wheel", err=True)
     try:
         app()
     except (CannotRun, MissingProgram) as error:

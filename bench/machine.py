@@ -13,6 +13,7 @@ import psutil
 
 from bench.command import CannotRun
 from bench.peers import Peer
+from proxy.supervisor.release import BUILD
 from tests.support.processes import require
 
 
@@ -45,6 +46,7 @@ def hardware() -> str:
 def versions(peers: Iterable[Peer]) -> dict[str, str]:
     return {
         **{peer.name: _version(peer.version_command()) for peer in peers},
+        "ringproxy's build": BUILD,
         "wrk": _version([require("wrk", "wrk"), "-v"]),
         "Python": platform.python_version(),
         **{package: metadata.version(package) for package in ("uvloop", "httptools")},

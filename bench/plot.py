@@ -10,8 +10,8 @@ from bench.results import OURS, CaseResult, Run
 
 _STYLES = {"nginx": ("#009e73", "o"), "haproxy": ("#0072b2", "s"), "caddy": ("#d55e00", "^")}
 _PANELS = {
-    "requests_per_second": f"Requests/s, {OURS} ÷ peer\n(right of 1: {OURS} is faster)",
     "cpu_us_per_request": f"CPU per request, {OURS} ÷ peer\n(left of 1: {OURS} uses less)",
+    "requests_per_second": f"Requests/s, {OURS} ÷ peer\n(right of 1: {OURS} is faster)",
 }
 
 

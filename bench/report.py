@@ -36,8 +36,9 @@ def describe_errors(sample: Sample) -> str:
 def _cells(run: Run) -> tuple[list[str], list[list[str]]]:
     headings = [
         *("Case", "Work"),
+        *(f"{peer} µs" for peer in run.peers),
+        *(f"{figure} ÷ {peer}" for figure in ("CPU", "Req/s") for peer in run.rivals),
         *(f"{peer} req/s" for peer in run.peers),
-        *(f"{figure} ÷ {peer}" for figure in ("Req/s", "CPU") for peer in run.rivals),
         "Errors",
     ]
     return headings, [_row(run, result) for result in run.results]
@@ -47,15 +48,20 @@ def _row(run: Run, result: CaseResult) -> list[str]:
     medians = result.medians()
     ratios = (
         result.ratio(peer, figure)
-        for figure in ("requests_per_second", "cpu_us_per_request")
+        for figure in ("cpu_us_per_request", "requests_per_second")
         for peer in run.rivals
     )
     return [
         *(result.case.name, result.case.about),
-        *(_rate(medians.get(peer)) for peer in run.peers),
+        *(_cpu(medians.get(peer)) for peer in run.peers),
         *("-" if ratio is None else f"{ratio:.2f}" for ratio in ratios),
+        *(_rate(medians.get(peer)) for peer in run.peers),
         "; ".join(f"{peer}: {describe_errors(s)}" for peer, s in medians.items() if s.errors),
     ]
+
+
+def _cpu(sample: Sample | None) -> str:
+    return "-" if sample is None else f"{sample.cpu_us_per_request:,.1f}"
 
 
 def _rate(sample: Sample | None) -> str:
@@ -68,8 +74,9 @@ def _notes(run: Run) -> list[str]:
     """What a reader should know before quoting the table."""
     notes = [
         "Unless a row says otherwise: GETs of 1 KiB, 64 connections, 4 nodes, the URI as the key.",
-        f"Ratios are {OURS}'s figure over the peer's. CPU is per request, so lower is better.",
-        "† The core of wrk and the nodes was full, and may have set the pace: compare CPU too.",
+        "µs is CPU time per request, the kernel's included, so lower is better.",
+        f"Ratios are {OURS}'s figure over the peer's.",
+        "† The core of wrk and the nodes was full, and may have set the pace: go by CPU.",
         "A dash means that the peer cannot do the case.",
     ]
     if "nginx" in run.peers:

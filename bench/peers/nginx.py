@@ -43,20 +43,29 @@ def build_nginx(nodes: list[str], case: Case, cpu: int) -> Nginx:
 
 def nginx_config(nodes: list[str], case: Case = CASES["1k"]) -> str:
     stored = case.backend == "memcached"
-    return f"""
-        {_SEGMENT if case.template == "{segment:2}" else ""}
-        {_LOG if case.access_log else ""}
-        upstream nodes {{
+    upstreams = (
+        f"""upstream pool{pool} {{
             hash {"$memcached_key" if stored else _KEYS[case.template]} consistent;
             {" ".join(f"server {address};" for address in nodes)}
             keepalive {POOL_SIZE};
             keepalive_requests 1000000000;
-        }}
+        }}"""
+        for pool in range(case.pools)
+    )
+    routes = (
+        f"location /objects/{n}/ {{ {_proxy_pass(case, n % case.pools)} }}"
+        for n in range(case.routes)
+    )
+    return f"""
+        {_SEGMENT if case.template == "{segment:2}" else ""}
+        {_LOG if case.access_log else ""}
+        {" ".join(upstreams)}
         server {{
             listen LISTEN {"ssl " if case.tls else ""}backlog=4096;
             {_TLS if case.tls else ""}
             {"access_log access.log facts buffer=64k flush=1s;" if case.access_log else ""}
-            location / {{ {_memcached_pass() if stored else _proxy_pass(case)} }}
+            {" ".join(routes)}
+            location / {{ {_memcached_pass() if stored else _proxy_pass(case, 0)} }}
         }}
     """
 
@@ -65,17 +74,17 @@ def _memcached_pass() -> str:
     return f"""
         set $memcached_key {KEY_PREFIX.removesuffix("/")}$uri;
         default_type application/octet-stream;
-        memcached_pass nodes;
+        memcached_pass pool0;
     """
 
 
-def _proxy_pass(case: Case) -> str:
+def _proxy_pass(case: Case, pool: int) -> str:
     trust, forwarded_for = "", "$remote_addr"
     if case.behind_balancer:
         trust = "set_real_ip_from 127.0.0.1; real_ip_header X-Forwarded-For;"
         forwarded_for = '"$http_x_forwarded_for, $realip_remote_addr"'
     return f"""
-        proxy_pass http://nodes;
+        proxy_pass http://pool{pool};
         proxy_http_version 1.1;
         proxy_set_header Connection "";
         proxy_set_header Host $http_host;

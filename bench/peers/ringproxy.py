@@ -5,6 +5,7 @@ import json
 from bench.cases import Case
 from bench.peers.common import certificate
 from bench.stores import KEY_PREFIX
+from tests.support.processes import REPOSITORY
 from tests.support.proxy import Proxy
 from tests.support.releases import check_out
 
@@ -22,6 +23,8 @@ def build_ringproxy(nodes: list[str], case: Case, cpu: int) -> Proxy:
         proxy.configure(key=case.template, **json.loads(case.settings))
     else:
         proxy.configure(store={"key_prefix": KEY_PREFIX})
+    if case.interpreted:
+        proxy.env = {"PYTHONPATH": str(REPOSITORY)}
     if case.routes:
         proxy.configure(**_pools_and_routes(proxy.settings["nodes"], case))
     if case.behind_balancer:
