@@ -6,7 +6,7 @@ It judges nothing. What it finds means something only once llhttp has accepted t
 from collections.abc import Iterable, Sequence
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from proxy.protocols.scanning import (
     CR,
@@ -26,6 +26,7 @@ _LOWER: Final = bytes(range(256)).lower()
 Span = tuple[i64, i64]
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Head:
     """Where things are in `data`, which begins with a head."""
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from proxy.protocols.http1 import fields as f
 from proxy.protocols.http1.answers import bad_request
@@ -56,6 +56,7 @@ class RequestRules:
 _REMEMBERED: Final[dict[bytes, RequestRules]] = {}
 
 
+@mypyc_attr(acyclic=True)
 class Request:
     """A request's head. `fields` is as it arrived; `length` is as in body.py."""
 
