@@ -10,5 +10,6 @@ Imports run from the top down:
     hints/          what each node has missed
     health/         which nodes answer
     state/          the membership, and where it is kept
+    node_http.py    its own requests to an HTTP node, for probes and purges
     workers/        the worker processes and their sockets
 """

@@ -9,6 +9,5 @@
 All of it runs in protocol callbacks. A request on a pooled connection creates no task, future or
 timer: the worker sweeps its connections a few times a second to enforce deadlines.
 
-It is written so that mypyc can compile it: a class has one base, which is ours, and there are no
-async generators.
+mypyc compiles it. docs/architecture.md has the rules that follow from that.
 """

@@ -32,6 +32,7 @@ def test_the_config_examples_load_and_the_links_lead_somewhere(page, tmp_path):
 
 def test_the_architecture_uses_the_codes_own_names():
     files = [*REPOSITORY.glob("proxy/**/*.py"), *REPOSITORY.glob("ring/*.py")]
+    files.append(REPOSITORY / "hatch_build.py")
     defined = set(re.findall(r"(?:class|def) (\w+)", "".join(file.read_text() for file in files)))
     text = (REPOSITORY / "docs/architecture.md").read_text()
     for name in re.findall(r"`([A-Z][a-z]\w+(?:\.\w+)?)`", text):
