@@ -43,6 +43,8 @@ FIELDS = [
     *("X-Cache: HIT", "X-Varnish: 1 2", "Cookie: Host: x", "Expect: 100-continue", " folded"),
 ]
 SPOILERS = [*map(http, ["|", "||", "", ":", "-", "0", "9" * 20]), *(bytes([n]) for n in b" \t\r\n")]
+SPOILERS += [b"\nX: y", b"\rX: y", b"\f"]
+_LONE_BREAK = re.compile(rb"\r(?!\n)|(?<!\r)\n")
 
 
 def spoil(data, chance):
@@ -103,7 +105,7 @@ def try_request(chance):
     # We take raw UTF-8 in a target, which llhttp does not.
     line, newline, rest = data.partition(b"\n")
     seen = Seen(httptools.HttpRequestParser, _ascii(line) + newline + rest)
-    assert seen.is_valid, data
+    assert seen.is_valid and not _LONE_BREAK.search(seen.head), data
     assert (request.size, request.method) == (len(seen.head) + 4, line.split()[0]), data
     assert request.length == seen.length(0), data
     if seen.url[:1] in b"/*":
@@ -134,7 +136,7 @@ def try_response(chance):
     except HttpError:
         return False
     seen = Seen(httptools.HttpResponseParser, data)
-    assert seen.is_valid and head.text() == seen.head, data
+    assert seen.is_valid and head.text() == seen.head and not _LONE_BREAK.search(seen.head), data
     assert rules.status == int(data.split()[1]), data
     has_body = rules.status >= 200 and rules.status not in (204, 304)
     assert length == (seen.length(UNTIL_EOF) if has_body else 0), data

@@ -133,6 +133,7 @@ async def test_the_key_is_taken_after_absolute_form_has_replaced_host():
         ("GET * HTTP/1.1|Host: h||", 400),
         ("GET /|", 400),
         ("GET / HTTP/1.1\nHost: h\n\n", 400),
+        ("GET /\nRing-Fill: 1 HTTP/1.1|Host: h||", 400),
         ("GET / HTTP/1.1|Host : h||", 400),
         ("GET / HTTP/1.1|Host: h|A: b| folded||", 400),
         ("GET / HTTP/1.1|Host: h|A: \0||", 400),

@@ -12,7 +12,7 @@ from proxy.protocols.http1.body import IN_CHUNKS
 from proxy.protocols.http1.fields import HEAD_END, MAX_HEAD
 from proxy.protocols.http1.head import Head, Scanner
 from proxy.protocols.http1.parser import check_request
-from proxy.protocols.scanning import SPACE, after_blanks, before_blanks, index_of
+from proxy.protocols.scanning import LF, SPACE, after_blanks, before_blanks, index_of
 
 # RFC 9110 §9.2.2, and QUERY, which is safe.
 _IDEMPOTENT: Final = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE", b"QUERY"])
@@ -119,10 +119,11 @@ def _split_line(data: bytes, end: i64) -> tuple[bytes, bytes, bytes]:
     target_at, version_at = after_blanks(data, method_end, end), end
     while version_at > target_at and data[version_at - 1] != SPACE:
         version_at -= 1
-    if version_at == target_at:
+    target = data[target_at : before_blanks(data, target_at, version_at)]
+    # To llhttp, a bare LF ends a line of HTTP/0.9, and what follows it is a field.
+    if not len(target) or LF in target:
         raise bad_request(_NO_VERSION)
-    target_end = before_blanks(data, target_at, version_at)
-    return data[:method_end], data[target_at:target_end], data[version_at:end]
+    return data[:method_end], target, data[version_at:end]
 
 
 def _find_rules(method: bytes, version: bytes, found: bytes) -> RequestRules:
