@@ -56,6 +56,8 @@ class Dialer:
                     endpoint.port,
                     ssl=self.tls if endpoint.tls_name else None,
                     server_hostname=endpoint.tls_name,
+                    # uvloop may keep a cancelled handshake's buffers until this timer fires.
+                    ssl_handshake_timeout=timeout + 0.1 if endpoint.tls_name else None,
                 )
         except TimeoutError as error:
             raise NodeError(failures.CONNECT_TIMEOUT) from error

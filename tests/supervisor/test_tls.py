@@ -1,13 +1,18 @@
+import asyncio
 import contextlib
+import gc
 import hashlib
 import socket
 import ssl
 import subprocess
 import time
+import weakref
 
 import pytest
 import requests
+import uvloop
 
+from proxy.net.dialing import Dialer, Endpoint
 from tests.support.certificates import issue
 from tests.support.origin import Origin
 from tests.support.processes import ringproxy_command, wait_until
@@ -165,3 +170,30 @@ def test_a_stalled_handshake_does_not_hold_up_shutdown(run, tmp_path):
         wait_until(lambda: worker.num_fds() > before)
         assert proxy.stop() == 0
     assert "still open" not in proxy.log
+
+
+def test_a_handshake_that_is_cancelled_as_it_begins_is_soon_forgotten(tmp_path):
+    _, ca_file = issue(tmp_path, "127.0.0.1")
+    silent = socket.create_server(("127.0.0.1", 0))
+    endpoint = Endpoint("127.0.0.1", silent.getsockname()[1], "127.0.0.1")
+
+    class Watched(asyncio.Protocol):
+        """Unlike its base, it can have a weak reference."""
+
+    async def cancel_after(turns):
+        protocol = Watched()
+        task = asyncio.create_task(Dialer(ca_file).connect(endpoint, lambda: protocol, 0.2))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        return weakref.ref(protocol)
+
+    async def survivors():
+        protocols = [await cancel_after(turns) for turns in range(1, 9)]
+        await asyncio.sleep(0.5)
+        gc.collect()
+        return [each for each in protocols if each() is not None]
+
+    with silent:
+        assert uvloop.run(survivors()) == []

@@ -5,7 +5,7 @@ import select
 from time import perf_counter
 from typing import Final, cast
 
-from proxy.net.connection import MAX_DEFERRED, Connection
+from proxy.net.connection import Connection
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.addresses import Networks
 from proxy.protocols.http1.answers import Answer, HttpError
@@ -74,8 +74,7 @@ class Downstream(Client):
         state = self.state
         if state is IDLE:
             self._buffer, self.state = data, BUSY
-            # Much data would leave the CPU's cache while it waited.
-            self.read_buffer() if len(data) > MAX_DEFERRED else self._turn.read_later(self)
+            self._turn.read_later(self)
         elif state is BODY:
             self._read_body(data)
         elif state is HEAD:
