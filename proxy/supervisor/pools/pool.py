@@ -103,9 +103,9 @@ class Pool:
         await self._invalidator.replayer.repeats.cancel()
         await cluster.workers.forget(self.context.name)
         await cluster.accounts.remember()
-        cluster.sender.close_idle()
         await self._close_nodes(is_leaving)
         await self.context.tasks.cancel()
+        cluster.sender.close_idle()
         await cluster.accounts.journal.flush()
         await cluster.health.resolver.close()
         if is_leaving:
