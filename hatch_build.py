@@ -34,7 +34,7 @@ COMPILED = (
     "proxy/protocols/**/*.py",
     "proxy/supervisor/node_http.py",
     "proxy/worker/**/*.py",
-    "ring/ring.py",
+    "ring/lookup.py",
 )
 # Other projects' packages are not installed here, so their types are checked as the code runs.
 MYPY_OPTIONS = ("--config-file=", "--no-site-packages", "--ignore-missing-imports")

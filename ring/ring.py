@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import chain
 from types import MappingProxyType
 
-from mypy_extensions import mypyc_attr, u64
 from xxhash import xxh3_64
 
 from ring import table as tables
+from ring.lookup import Lookup
 from ring.placement import DefaultPlacement, Placement
 from ring.placement import RingError as RingError
 from ring.table import NODE_BITS, NODE_MASK, SPACE
@@ -35,9 +36,11 @@ def check_weights(weights: Mapping[str, float], placement: Placement) -> dict[st
     )
 
 
-@mypyc_attr(allow_interpreted_subclasses=True)
 class Ring:
-    """Maps keys to nodes. The mapping depends only on the placement and the names and weights."""
+    """Maps keys to nodes. The mapping depends only on the placement and the names and weights.
+
+    `owner(key)` is the node that owns a key. A str is hashed as UTF-8.
+    """
 
     def __init__(
         self,
@@ -64,27 +67,13 @@ class Ring:
         self.table = table
 
         self._placed = sum(count > 0 for count in counts.values())
-        self._known_totals: dict[str, int] | None = None
         self._hash = self.placement.hash
-        self._entries = table[: 8 * (self.points + 1)].cast("Q")
-        self._index = table[8 * (self.points + 1) :].cast("I")
-        self._shift: u64 = 64 - tables.index_bits(self.points)
+        self.lookup = Lookup(self._hash, self.names, table, self.points)
+        self._entries = self.lookup.entries
+        self.owner = self.lookup.owner  # A method here would take a fifth longer.
 
     def __repr__(self) -> str:
         return f"Ring({dict(self.weights)!r}, {self.placement!r})"
-
-    def owner(self, key: bytes | str) -> str:
-        """The node that owns a key. A str is hashed as UTF-8."""
-        hashed: u64 = self._hash(key.encode() if isinstance(key, str) else key)
-        position = hashed >> NODE_BITS
-        found = self._index[hashed >> self._shift]
-        entry: u64 = self._entries[found]
-        while entry >> NODE_BITS < position:
-            found += 1
-            entry = self._entries[found]
-        if not self.names:
-            raise LookupError("the ring has no nodes")
-        return self.names[entry & NODE_MASK]
 
     def walk(self, key: bytes | str) -> Iterator[str]:
         """Each node once, clockwise from a key: its owner first, then those that stand in."""
@@ -131,12 +120,10 @@ class Ring:
         digest.update("\0".join([str(self._hash(b"fingerprint")), *self.names]).encode())
         return digest.hexdigest()
 
-    @property
+    @cached_property
     def _totals(self) -> dict[str, int]:
-        if self._known_totals is None:
-            totals = tables.arc_totals(self._entries, len(self.names))
-            self._known_totals = dict(zip(self.names, totals, strict=False))
-        return self._known_totals
+        totals = tables.arc_totals(self._entries, len(self.names))
+        return dict(zip(self.names, totals, strict=False))
 
     def _entries_from(self, position: float) -> Iterator[int]:
         entries = self._entries

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 
@@ -222,3 +223,9 @@ def test_a_ring_with_too_many_nodes_is_refused():
 def test_a_ring_can_adopt_the_table_of_an_equal_one():
     built = Ring({"a": 1, "b": 2})
     assert owners(Ring(built.weights, table=memoryview(bytes(built.table)))) == owners(built)
+
+
+def test_a_weight_may_be_any_kind_of_number():
+    kinds = (np.float64, np.int64, Fraction, Decimal)
+    rings = [Ring({"a": kind(2), "b": kind(1)}) for kind in kinds]
+    assert {ring.fingerprint() for ring in rings} == {Ring({"a": 2, "b": 1}).fingerprint()}

@@ -28,6 +28,7 @@ class Router:
         self.ring = ring = rings[snapshot.ring.fingerprint]
         self.before = rings[snapshot.before.fingerprint] if snapshot.before else None
         self.nodes = nodes
+        self._lookup = ring.lookup
         self._config = config
         self._total = total
         self._ramp = snapshot.ramp
@@ -45,7 +46,7 @@ class Router:
         """The key's owner or, if that is out or overloaded, the node that stands in."""
         if not self._usable:
             return None
-        owner = self.nodes[self.ring.owner(key)]
+        owner = self.nodes[self._lookup.owner(key)]
         if self._ramp is not None:
             holder = self.nodes.get(self._ramp_source.owner(key), owner)
             if holder is not owner and holder.usable and not self._ramp.has_moved(key, time.time()):

@@ -41,11 +41,11 @@ class KeyCommand(Command):
             if not (perf_counter() < gate.behind_since + BRIEF_WAIT and gate.wait(self.route)):
                 self._fail(failures.BEHIND)
             return False
-        if not router.ring.names:
+        if router.is_empty:
             self._fail(failures.NO_NODE)
             return False
         if router.before is None:
-            self._primary = primary = router.nodes[router.ring.owner(self.key)]
+            self._primary = primary = router.owner(self.key)
             self._others = _NOWHERE
             return not (primary.is_due and self._wait(BRIEF_WAIT))
         holder, self._others = router.holders(self.key)

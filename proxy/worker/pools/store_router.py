@@ -13,12 +13,17 @@ class StoreRouter:
         self.before = rings[snapshot.before.fingerprint] if snapshot.before else None
         self.nodes = nodes
         self.stores = snapshot.stores
+        self.is_empty = not self.ring.names
+        self._lookup = self.ring.lookup
+
+    def owner(self, key: bytes) -> StoreNode:
+        return self.nodes[self._lookup.owner(key)]
 
     def holders(self, key: bytes) -> tuple[StoreNode | None, list[StoreNode]]:
         """During a transition: the node that takes a key's writes, if there is one
         yet, and the others that may hold the key."""
         assert self.before is not None
-        view, owner, holder = self.stores, self.nodes[self.ring.owner(key)], None
+        view, owner, holder = self.stores, self.owner(key), None
         if self.before.names:
             name = self.before.owner(key)
             holder = self.nodes.get(view.holders.get(name, name))
