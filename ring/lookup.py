@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mypy_extensions import u64
 
-from ring.table import NODE_BITS, NODE_MASK, index_bits
+from ring.table import NODE_BITS, NODE_MASK, OWNED, index_bits
 
 
 class Lookup:
@@ -21,8 +21,10 @@ class Lookup:
         if not self._names:
             raise LookupError("the ring has no nodes")
         hashed: u64 = self._hash(key.encode() if isinstance(key, str) else key)
-        position = hashed >> NODE_BITS
         found = self._index[hashed >> self._shift]
+        if found & OWNED:
+            return self._names[found & NODE_MASK]
+        position = hashed >> NODE_BITS
         entry: u64 = self.entries[found]
         while entry >> NODE_BITS < position:
             found += 1

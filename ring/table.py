@@ -4,6 +4,7 @@ Each point is a 64-bit entry: its position in the top 48 bits, and in the low 16
 in order of name. One plain sort therefore orders the ring and settles ties by name. After the
 points comes a sentinel at the top position, which belongs to the first point's node and saves
 lookups from wrapping. Last is an index from a position's top bits to the first entry in reach.
+Where no point has those bits, one node owns them all, and the index has its number and OWNED.
 """
 
 from collections.abc import Iterable
@@ -17,9 +18,10 @@ _Integers: TypeAlias = "np.typing.NDArray[np.int64]"
 NODE_BITS: Final = 16
 NODE_MASK: Final = (1 << NODE_BITS) - 1
 POSITION_MASK = (1 << 64) - 1 - NODE_MASK
+OWNED: Final = 1 << 29
 SPACE = 1 << (64 - NODE_BITS)
 
-# Comparing rings a slice at a time keeps the temporaries in the CPU's cache.
+# Working a slice at a time keeps the temporaries in the CPU's cache.
 _SLICE = 1 << 15
 
 
@@ -43,8 +45,13 @@ def build(points_by_node: Iterable[Positions], total: int) -> memoryview:
     entries[total] = POSITION_MASK | int(entries[0]) & NODE_MASK
 
     slots = (entries[:total] >> np.uint64(64 - bits)).view(np.int64)
-    index[1:] = np.bincount(slots, minlength=len(index))[:-1]
+    counts = np.bincount(slots, minlength=len(index))
+    index[1:] = counts[:-1]
     np.cumsum(index, out=index)
+    for start in range(0, len(index), _SLICE):
+        part = index[start : start + _SLICE]
+        owners = entries.take(part).astype(np.uint32) & NODE_MASK | OWNED
+        part += (owners - part) * (counts[start : start + _SLICE] == 0)
     return table.data.toreadonly()
 
 
