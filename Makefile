@@ -4,7 +4,8 @@ BIN := .venv/bin
 SOURCES := pyproject.toml hatch_build.py $(shell find config proxy ring -type f ! -name '*.pyc')
 ON_WHEEL := PYTHONPATH="$(CURDIR)/build/installed"
 PYTEST := $(BIN)/pytest --dist worksteal
-ON_SOURCE_TOO := tests/protocols tests/worker tests/ring/test_ring.py tests/stores/test_awkward_stores.py
+ON_SOURCE_TOO := interpreted or protocols or test_ring or test_transcripts or test_faults \
+	or test_keys or test_routes or test_routing or test_balance
 NAME := throughput
 
 .PHONY: demo wheel test check bench dashboards lock
@@ -18,7 +19,7 @@ wheel: build/installed
 test: .venv/.dev wheel
 	$(ON_WHEEL) $(PYTEST) -n 8 -o pythonpath= $(if $(CI),--compiled) $(ARGS)
 ifndef ARGS
-	$(PYTEST) -n 4 $(ON_SOURCE_TOO)
+	$(PYTEST) -n 2 -k '$(ON_SOURCE_TOO)'
 endif
 
 check: .venv/.dev

@@ -48,12 +48,12 @@ def free_port():
 
 def wait_until(condition, timeout=20, what=None):
     """Return the condition's first true value."""
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - started) > timeout:
             code = condition.__code__
             raise TimeoutError(what or f"still false: {code.co_filename}:{code.co_firstlineno}")
-        time.sleep(0.02)
+        time.sleep(min(0.02 + waited / 40, 0.1))  # Asking takes CPU from what is awaited.
     return value
 
 
