@@ -32,7 +32,8 @@ class CacheCount:
     def requests(self) -> int:
         # Varnish 7.1 counts a request again each time that it has waited for another's fetch.
         # That takes concurrent requests for one key, so it never happens on one connection.
-        return self.client_req - self.busy_sleep
+        # It also counts the proxy's first probe.
+        return self.client_req - self.busy_sleep - 1
 
 
 def main(
