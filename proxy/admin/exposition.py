@@ -1,6 +1,6 @@
 """Prometheus's text format, byte for byte as prometheus-client writes it.
 
-That library checks and sorts the labels of each line anew, which makes a scrape five times slower.
+That library checks and sorts the labels of each line anew, which is slow with 1,000 nodes.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -33,7 +33,7 @@ class NodeCounters:
         return not (self.statuses or self.errors or self.rerouted or lookups)
 
     def count_response(self, status: int, seconds: float, sent: int, received: int) -> None:
-        self.statuses[status] = self.statuses.get(status, 0) + 1
+        _count(self.statuses, status, 1)
         bucket = 0
         while bucket < len(DURATION_BOUNDS) and seconds > DURATION_BOUNDS[bucket]:
             bucket += 1
@@ -49,10 +49,10 @@ class NodeCounters:
             self.misses += 1
 
     def count_error(self, reason: str) -> None:
-        self.errors[reason] = self.errors.get(reason, 0) + 1
+        _count(self.errors, reason, 1)
 
     def count_rerouted(self, reason: str) -> None:
-        self.rerouted[reason] = self.rerouted.get(reason, 0) + 1
+        _count(self.rerouted, reason, 1)
 
     def add(self, other: "NodeCounters") -> None:
         _add_up(self.statuses, other.statuses)
@@ -76,16 +76,20 @@ class PoolCounters:
         self.key_fallbacks = 0
 
     def count_answer(self, status: int) -> None:
-        self.local_statuses[status] = self.local_statuses.get(status, 0) + 1
+        _count(self.local_statuses, status, 1)
 
     def add(self, other: "PoolCounters") -> None:
         _add_up(self.local_statuses, other.local_statuses)
         self.key_fallbacks += other.key_fallbacks
 
 
+def _count(tally: dict[T, int], label: T, count: int) -> None:
+    tally[label] = tally.get(label, 0) + count
+
+
 def _add_up(totals: dict[T, int], counts: dict[T, int]) -> None:
     for label, count in counts.items():
-        totals[label] = totals.get(label, 0) + count
+        _count(totals, label, count)
 
 
 # A key, the node that it went to, and how many requests the sample stands for.

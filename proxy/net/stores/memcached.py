@@ -87,7 +87,10 @@ class Memcached(StoreConnection):
         size: i64 = len(data)
         end = line_end(data, start)
         if end < 0:
-            self.close(_OUT_OF_STEP) if size - start > MAX_LINE else self._keep(data[start:], 1)
+            if size - start > MAX_LINE:
+                self.close(_OUT_OF_STEP)
+            else:
+                self._keep(data[start:], 1)
             return size
         length, flags_at = value_line(data, start, end)
         if length < 0:

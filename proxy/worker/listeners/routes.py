@@ -58,7 +58,7 @@ class Routes:
         self._by_host: dict[bytes, _Paths] = {}
 
     def find(self, request: Request) -> Destination:
-        paths = self._by_host.get(request.host) or self._paths_of(request.host)
+        paths = self._paths_of(request.host)
         match = paths.match
         if match is not None and (found := match(request.target)):
             return paths.by_prefix[found[0]]
@@ -67,26 +67,28 @@ class Routes:
     def pools_to_purge(self, request: Request) -> list[HttpPool]:
         """A tag names no path, so the path is no guide. A purge with no host is for every site."""
         if request.host:
-            paths = self._by_host.get(request.host) or self._paths_of(request.host)
+            paths = self._paths_of(request.host)
             reached = [paths.rest, *paths.by_prefix.values()]
         else:
             reached = [self.default, *(self._destinations[route.pool] for route in self._routes)]
         return [each.purged for each in dict.fromkeys(reached) if each.purged is not None]
 
     def former_pools(self, request: Request, listener: str) -> list[HttpPool]:
+        host, now = host_name(request.host).decode(), time.time()
         return [
             each.purged
             for each in self._destinations.values()
             if each.purged is not None
             and any(
-                was.listener == listener
-                and was.until > time.time()
-                and was.includes(host_name(request.host).decode())
+                was.listener == listener and was.until > now and was.includes(host)
                 for was in each.pool.former_routes
             )
         ]
 
     def _paths_of(self, host: bytes) -> _Paths:
+        return self._by_host.get(host) or self._work_out_paths(host)
+
+    def _work_out_paths(self, host: bytes) -> _Paths:
         name = host_name(host)
         fitting = [*self._named.get(name, ()), *self._named.get(b"*", ())]
         dot = name.find(b".", max(1, len(name) - 254))

@@ -95,7 +95,7 @@ class Read(KeyCommand):
 
     def _hit(self, value: bytes) -> None:
         assert self.node is not None
-        self.node.counters.hits += 1
+        self.node.counters.count_lookup(is_hit=True)
         self.value = value
         self.caller.on_done()
 
@@ -116,5 +116,5 @@ class Read(KeyCommand):
         elif trouble := failure or self._doubt:
             self._fail(trouble)
         else:
-            node.counters.misses += 1
+            node.counters.count_lookup(is_hit=False)
             self.caller.on_done()
