@@ -7,7 +7,7 @@ from config.settings import Settings
 # Stores' keys would be lost or left behind, and instances would disagree on where a key lands.
 _PLACING = (
     *("key", "query.ignore", "query.sort", "ring.placement", "ring.vnodes", "ring.key_hash"),
-    *("store.key_prefix", "store.database"),
+    *("ring.hash_tag", "store.key_prefix", "store.database"),
 )
 
 # For each pool by name, and for the instance under "": settings, and their values as text.
@@ -21,6 +21,8 @@ def fixed_settings(settings: Settings) -> Fixed:
     for name, pool in settings.all_pools.items():
         placing = filter(pool.uses, _PLACING) if etcd or pool.uses("store.") else ()
         fixed[name] = {each: _text(attrgetter(each)(pool)) for each in ("backend", *placing)}
+        if pool.uses("store."):
+            fixed[name]["store.move_keys"] = str(pool.moves_keys).lower()
         if "query.ignore" in fixed[name]:
             fixed[name]["query.ignore"] = _text(tuple(sorted(set(pool.query.ignore))))
     return fixed

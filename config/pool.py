@@ -47,6 +47,7 @@ _IRRELEVANT = {
         "store.password",
         "store.database",
         "store.trust_snapshots",
+        "store.split_transactions",
     ),
     "redis": _HTTP_ONLY,
 }
@@ -84,6 +85,12 @@ class PoolSettings(Section):
         for name in given(self):
             if not self.uses(name):
                 raise ValueError(f"{name}: does not apply to the {self.backend} backend")
+        tag, prefix = self.ring.hash_tag, self.store.key_prefix
+        if tag and self.uses("store.") and tag[0] in prefix:
+            raise ValueError(
+                f"ring.hash_tag: store.key_prefix has a {tag[0]}, which would open every key's "
+                "tag; choose another prefix"
+            )
         if self.discovery and self.nodes:
             raise ValueError("nodes: with discovery on, DNS alone lists the nodes")
         try:
@@ -95,7 +102,10 @@ class PoolSettings(Section):
     @property
     def moves_keys(self) -> bool:
         """Whether the nodes are stores whose keys are known to be ours, to move and to sweep."""
-        return self.backend != "http" and bool(self.store.key_prefix)
+        chosen = self.store.move_keys
+        return self.backend != "http" and (
+            bool(self.store.key_prefix) if chosen is None else chosen
+        )
 
     @property
     def configured_nodes(self) -> tuple[NodeSpec, ...] | None:

@@ -66,7 +66,13 @@ class RingSettings(Section):
     placement: Annotated[Literal["default", "nginx", "ketama"], AnyCase] = "default"
     vnodes: Count = 4096
     key_hash: Annotated[Literal["md5", "fnv1a_64"], AnyCase] = "md5"
+    hash_tag: OrOff[Annotated[str, matching("[!-~]{2}", 'two characters, such as "{}"')]] = None
     balance_factor: OrOff[Annotated[float, Field(gt=1)]] = None
+
+    @field_validator("hash_tag", mode="before")
+    @classmethod
+    def _unquoted_tag(cls, value: Any) -> Any:
+        return "{}" if value == {} else "[]" if value == [] else value
 
     @field_validator("balance_factor")
     @classmethod
@@ -84,11 +90,12 @@ class RingSettings(Section):
         return self
 
     def build_placement(self) -> Placement:
+        tag = self.hash_tag or ""
         if self.placement == "nginx":
-            return NginxPlacement()
+            return NginxPlacement(tag)
         if self.placement == "ketama":
-            return KetamaPlacement(self.key_hash)
-        return DefaultPlacement(self.vnodes)
+            return KetamaPlacement(self.key_hash, tag)
+        return DefaultPlacement(self.vnodes, tag)
 
 
 # With several stars, matching a client's long query could take minutes.
@@ -259,7 +266,10 @@ class PurgeSettings(Section):
 class StoreSettings(Section):
     key_prefix: Annotated[Text, Field(max_length=100)] = "ringproxy:"
     max_value_bytes: Annotated[Size, Field(ge=1, le=512 << 20)] = ByteSize(16 << 20)
+    move_keys: bool | None = None  # None is for true, unless the prefix is empty
     move_rate: Count = 10_000
+    allow_flush: bool = False
+    split_transactions: bool = False
     trust_snapshots: bool = False
     username: Text | None = None
     password: SecretStr | None = None

@@ -11,12 +11,15 @@ from typing import Literal
 from zlib import crc32
 
 from ring.arrays import np
+from ring.lookup import fnv_position
 from ring.placement import Positions, RingError
 
 
 @dataclass(frozen=True)
 class NginxPlacement:
     """nginx's `hash KEY consistent`. A node's name is its `server` argument as written there."""
+
+    hash_tag: str = ""
 
     name = "nginx"
 
@@ -49,12 +52,13 @@ class KetamaPlacement:
     """
 
     key_hash: Literal["md5", "fnv1a_64"] = "md5"
+    hash_tag: str = ""
 
     name = "ketama"
 
     @property
     def hash(self) -> Callable[[bytes], int]:
-        return _md5_position if self.key_hash == "md5" else _fnv_position
+        return _md5_position if self.key_hash == "md5" else fnv_position
 
     def count_points(self, weights: Mapping[str, float]) -> dict[str, int]:
         # The originals round to a C float at each step, which gives 39 rather than 40 at 25 nodes.
@@ -79,11 +83,3 @@ def _md5(data: bytes) -> bytes:
 
 def _md5_position(key: bytes) -> int:
     return int.from_bytes(_md5(key)[:4], "little") << 32
-
-
-def _fnv_position(key: bytes) -> int:
-    """What twemproxy calls fnv1a_64, though it keeps only 32 bits."""
-    value = 0x84222325
-    for byte in key:
-        value = (value ^ byte) * 0x1B3 & 0xFFFFFFFF
-    return value << 32

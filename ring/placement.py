@@ -21,7 +21,10 @@ class RingError(ValueError):
 
 
 class Placement(Protocol):
-    """A rule for the positions of keys and of each node's points."""
+    """A rule for the positions of keys and of each node's points.
+
+    It may have a `hash_tag` of two characters. Only a key's text between them is then hashed.
+    """
 
     @property
     def name(self) -> str: ...
@@ -42,6 +45,7 @@ class DefaultPlacement:
     """XXH3 for keys; SHAKE-128 of the name, read as little-endian words, for points."""
 
     vnodes: int = 4096
+    hash_tag: str = ""
 
     name = "default"
     hash = staticmethod(xxh3_64_intdigest)

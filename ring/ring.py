@@ -68,7 +68,10 @@ class Ring:
 
         self._placed = sum(count > 0 for count in counts.values())
         self._hash = self.placement.hash
-        self.lookup = Lookup(self._hash, self.names, table, self.points)
+        self._tag = getattr(self.placement, "hash_tag", "").encode()
+        if len(self._tag) not in (0, 2):
+            raise RingError("a hash tag is two ASCII characters, such as {}")
+        self.lookup = Lookup(self._hash, self._tag, self.names, table, self.points)
         self._entries = self.lookup.entries
         self.owner = self.lookup.owner  # A method here would take a fifth longer.
 
@@ -88,7 +91,7 @@ class Ring:
 
     def position(self, key: bytes | str) -> float:
         """How far round the ring a key falls, from 0 up to but excluding 1."""
-        return (self._hash(key.encode() if isinstance(key, str) else key) >> NODE_BITS) / SPACE
+        return (self.lookup.hash(key) >> NODE_BITS) / SPACE
 
     def points_from(self, position: float) -> Iterator[tuple[float, str]]:
         """Each point once, clockwise from a position, as its own position and its node."""
@@ -103,7 +106,7 @@ class Ring:
         """The exact fraction of the key space that has another owner in `after`."""
         if not (self.names and after.names):
             return float(self.names != after.names)
-        if self._hash != after._hash:
+        if (self._hash, self._tag) != (after._hash, after._tag):
             raise RingError("rings that hash keys differently cannot be compared")
         changed = {name for name, _ in self._counts.items() ^ after._counts.items()}
         if len(changed) == 1 and self.placement == after.placement:
@@ -118,6 +121,7 @@ class Ring:
         """A digest that is equal for two rings only if they place every key alike."""
         digest = xxh3_64(self._entries)
         digest.update("\0".join([str(self._hash(b"fingerprint")), *self.names]).encode())
+        digest.update(self._tag)
         return digest.hexdigest()
 
     @cached_property

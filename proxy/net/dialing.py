@@ -35,7 +35,7 @@ class Login:
     username: str = ""
     password: str = field(default="", repr=False)
     database: int = 0
-    stamped_prefix: bytes = b""  # the prefix of the keys, if the store has a stamp under it
+    stamped_prefix: bytes | None = None  # the prefix of the keys, if the store has a stamp under it
 
 
 class Dialer:

@@ -229,3 +229,19 @@ def test_a_weight_may_be_any_kind_of_number():
     kinds = (np.float64, np.int64, Fraction, Decimal)
     rings = [Ring({"a": kind(2), "b": kind(1)}) for kind in kinds]
     assert {ring.fingerprint() for ring in rings} == {Ring({"a": 2, "b": 1}).fingerprint()}
+
+
+@pytest.mark.parametrize(
+    ("tag", "key", "hashed"),
+    [
+        *(("{}", key, "7") for key in ("{7}", "user:{7}:cart", "}{7}{8}")),
+        *(("{}", key, key) for key in ("", "plain", "{}7", "{}{7}", "{7", "7}")),
+        ("{}", "{{7}}", "{7"),
+        ("::", "user:7:cart:8", "7"),
+    ],
+)
+def test_only_a_keys_tag_is_hashed(tag, key, hashed):
+    plain, tagged = Ring(list("abc")), Ring(list("abc"), DefaultPlacement(hash_tag=tag))
+    assert tagged.position(key) == plain.position(hashed)
+    assert tagged.owner(key) == next(tagged.walk(key)) == plain.owner(hashed)
+    assert tagged.fingerprint() != plain.fingerprint()

@@ -65,7 +65,7 @@ class StoreConnection(Connection):
             connection.close()
             raise
         connection._way = dialer, endpoint, timeout
-        if login.stamped_prefix:
+        if login.stamped_prefix is not None:
             connection._count_command = cls.count_command(login.stamped_prefix + COUNT)
         return connection
 

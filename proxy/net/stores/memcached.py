@@ -153,7 +153,7 @@ class Memcached(StoreConnection):
     async def check(self, login: Login, timeout: float) -> None:
         settings, _ = await self.ask([b"stats settings\r\n", b"mn\r\n"], timeout)
         for name, cause in _NEEDED.items():
-            if login.stamped_prefix and settings.get(name) == b"no":
+            if login.stamped_prefix is not None and settings.get(name) == b"no":
                 raise unfit(cause)
 
     @staticmethod

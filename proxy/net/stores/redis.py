@@ -110,18 +110,18 @@ class Redis(StoreConnection):
             commands.append(pack_command(("AUTH", login.username or "default", login.password)))
         if login.database:
             commands.append(pack_command(("SELECT", login.database)))
-        if login.stamped_prefix:
+        if login.stamped_prefix is not None:
             commands.append(pack_command(("INFO", "server")))
         replies = await self.ask(commands, timeout)
-        if login.stamped_prefix:
+        if login.stamped_prefix is not None:
             run = re.search(rb"run_id:(\w+)", replies[-1])
             self.run = run[1].decode() if run else "unknown"
 
     async def check(self, login: Login, timeout: float) -> None:
         """Redis looks at permissions before arguments, so none of these has to do anything."""
-        key = login.stamped_prefix + RESERVED + b"check"
+        key = (login.stamped_prefix or b"") + RESERVED + b"check"
         trials: list[tuple[object, ...]] = [("PING",)]
-        if login.stamped_prefix:
+        if login.stamped_prefix is not None:
             trials += [(verb, key) for verb in ("GET", "STRLEN", "TYPE", "PTTL", "DEL")]
             trials += [("GETRANGE", key, 0, 0), ("SET", key, "", "XX"), ("SCAN", "x")]
             trials.append(("EVAL", "return 1", 1, key))

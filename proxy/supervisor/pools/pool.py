@@ -145,7 +145,7 @@ class Pool:
 
     def check_keys(self, node: Member | None = None) -> None:
         """Raise a Refusal unless `keys` may be given, for this member or for a new one."""
-        raise Invalid("applies only to stores that have a store.key_prefix", "keys")
+        raise Invalid("applies only to stores with store.move_keys", "keys")
 
     async def _plan(
         self, old: Membership, new: Membership, ramp_seconds: float | None, force: bool

@@ -77,8 +77,15 @@ class State(Model):
 def shape_of(settings: PoolSettings) -> dict[str, Any]:
     """The settings that decide, along with the membership, where a request goes."""
     # Only those in use are listed, since 0.1.0 refuses a shape that has names which it lacks.
-    query = {"query.ignore": sorted(set(settings.query.ignore)), "query.sort": settings.query.sort}
-    return {name: value for name, value in query.items() if value} | {
+    newer = {
+        "query.ignore": sorted(set(settings.query.ignore)),
+        "query.sort": settings.query.sort,
+        "ring.hash_tag": settings.ring.hash_tag,
+    }
+    shape: dict[str, Any] = {name: value for name, value in newer.items() if value}
+    if settings.uses("store.") and settings.moves_keys != bool(settings.store.key_prefix):
+        shape["store.move_keys"] = settings.moves_keys
+    return shape | {
         "backend": settings.backend,
         "key": list(settings.key),
         "ring.placement": settings.ring.placement,

@@ -19,6 +19,9 @@ from ring import RingError, check_weights
 log = logging.getLogger(__name__)
 
 
+_MOVING = {"store.move_keys": True}
+
+
 class _OtherShape(StartError):
     """The state was made with settings that place keys differently."""
 
@@ -86,7 +89,11 @@ class LocalHome:
                     f"{path} belongs to a pool whose backend is {was['backend']}; "
                     "move it away, or choose another file with --state, or another pool name"
                 )
-            moved_keys = was["backend"] != "http" and was["store.key_prefix"]
+            moved_keys = was["backend"] != "http" and was.get(
+                "store.move_keys", was["store.key_prefix"]
+            )
+            if not moved_keys and was | _MOVING == self._shape | _MOVING:
+                return  # The stores are stamped with the keys that they have, as a new pool's are.
             if self._state.membership.nodes and (self._moves_keys or moved_keys):
                 raise StartError(
                     f"{differences}. Old copies would be left on the nodes, and could be served "

@@ -24,7 +24,7 @@ MAX_STAMP_BYTES = 500_000
 def login_of(settings: PoolSettings) -> Login:
     store = settings.store
     password = store.password.get_secret_value() if store.password else ""
-    prefix = store.key_prefix.encode() if settings.moves_keys else b""
+    prefix = store.key_prefix.encode() if settings.moves_keys else None
     return Login(store.username or "", password, store.database, prefix)
 
 
@@ -100,7 +100,6 @@ class StoreClients:
     async def listing(
         self, endpoint: Endpoint, wanted: Callable[[bytes], bool] = bool
     ) -> AsyncIterator[KeyList]:
-        assert self.prefix  # Without one, the keys may be other programs'.
         with contextlib.closing(
             KeyList(self.prefix, self.foreign_prefixes, self._directory)
         ) as listed:

@@ -26,7 +26,7 @@ JOINING = "the node is being admitted"
 
 
 class StoreCluster(Cluster):
-    """It has `stamps` if the keys have a prefix, and so are known to be ours."""
+    """It has `stamps` if the keys are known to be ours: see `store.move_keys`."""
 
     def __init__(self, context: PoolContext, workers: Workers, home: LocalHome) -> None:
         self.clients = clients = StoreClients(

@@ -29,7 +29,7 @@ async def plan_stores(
         new = in_epoch(old, new.settled()) if old.version else new
         if new.epoch != old.epoch and (cut_off := min(cluster.peers.cut_off, default=None)):
             raise Busy(
-                f"{cluster.peers.describe(cut_off)} has lost etcd, and with no store.key_prefix "
+                f"{cluster.peers.describe(cut_off)} has lost etcd, and with store.move_keys off "
                 "there are no stamps to tell it of a new ring; wait for it, or stop it"
             )
         return _checked(cluster, old, new)
