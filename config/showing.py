@@ -36,8 +36,6 @@ def _show_pool(pool: PoolSettings) -> dict[str, Any]:
         return value if isinstance(value, int | float | None) else str(value)
 
     shown: dict[str, Any] = show(pool, "")
-    if "store" in shown:
-        shown["store"]["move_keys"] = pool.moves_keys
     if pool.configured_nodes is None:
         del shown["nodes"]
     return shown

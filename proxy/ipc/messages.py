@@ -111,7 +111,10 @@ class AccessLines:
 
 @dataclass(frozen=True)
 class Invalidation:
-    """A purge for every node, or a key for one store to delete. Its Receipt gets no Reply."""
+    """A purge or a flush for every node, or a key for one store to delete.
+
+    Its Receipt gets no Reply.
+    """
 
     ticket: int
     pool: str

@@ -30,12 +30,13 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Login:
-    """How to begin with a store. The first three are for Redis."""
+    """How to begin with a store. All but the prefix are for Redis."""
 
     username: str = ""
     password: str = field(default="", repr=False)
     database: int = 0
     stamped_prefix: bytes | None = None  # the prefix of the keys, if the store has a stamp under it
+    is_resp3: bool = False
 
 
 class Dialer:

@@ -1,11 +1,13 @@
 """What a worker tells the supervisor unasked."""
 
+import asyncio
 import itertools
 from collections.abc import Callable
 from typing import Final
 
 from proxy.ipc.messages import Invalidation, Receipt, Suspicion, Symptom
 from proxy.net import failures
+from proxy.net.failures import NodeError
 
 MAX_AWAITED: Final = 50_000
 
@@ -46,6 +48,13 @@ class Outbox:
         message = Invalidation(next(self._tickets), pool, payload, store, is_optional, routed_by)
         self._awaited[message.ticket] = message, then
         self._send(message)
+
+    async def until_invalidated(self, pool: str, payload: bytes, store: str | None) -> None:
+        """As `invalidate`. Raise NodeError if it fails."""
+        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self.invalidate(pool, payload, receipt.set_result, store)
+        if failure := (await asyncio.shield(receipt)).failure:
+            raise NodeError(failure)
 
     def send_again(self) -> None:
         """A new supervisor knows nothing of those that have had no receipt."""

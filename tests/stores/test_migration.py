@@ -201,7 +201,7 @@ async def test_a_move_loses_to_whatever_happens_after_its_claim(run, kind, meanw
             store.put({key: b"new"})
         elif meanwhile == "delete":
             await mover.delete([key])
-        assert await mover.swap([(key, token, item)]) == [meanwhile == "nothing"]
+        assert await mover.fill([(key, token, item)]) == [meanwhile == "nothing"]
         assert store.get(key) == {"write": b"new", "delete": None, "nothing": b"old"}[meanwhile]
         assert (await mover.claim([key]) == [None]) == (meanwhile != "delete")
 

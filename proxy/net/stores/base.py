@@ -3,17 +3,24 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from time import perf_counter
 from typing import Any, ClassVar, Final, Self
 
+from mypy_extensions import i64
+
 from proxy.net import failures
-from proxy.net.connection import Connection, Turn
+from proxy.net.connection import Turn
 from proxy.net.dialing import Dialer, Endpoint, Login
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.dialect import Dialect, Item
-from proxy.net.stores.receivers import Receiver, Replies, Writes
+from proxy.net.stores.receivers import Receiver, Replies, Source, Writes
+from proxy.protocols.inbox import Inbox
 
 # How long to wait for the replies to a batch of commands.
 BATCH_TIMEOUT: Final = 10
+MAX_REPLY: Final = (1 << 30) + (1 << 20)
+# More than this is written at once, and not at the end of the turn.
+MAX_GATHERED: Final = 64 << 10
 
 # The proxy's own keys follow the prefix with this, which no client's key may contain.
 RESERVED: Final = b"\x00ringproxy-"
@@ -27,7 +34,7 @@ ABSENT: Final = b""
 Swap = tuple[bytes, bytes, Item | None]
 
 
-class StoreConnection(Connection):
+class StoreConnection(Source):
     """Replies come in the order of the commands, and each goes to its command's receiver.
 
     In a store that has a stamp, each batch of writes ends by raising the store's count, and
@@ -35,18 +42,26 @@ class StoreConnection(Connection):
     """
 
     dialect: ClassVar[Dialect]
+    out_of_step: ClassVar[Failure]
     # Whether a restart can bring back older contents.
     has_snapshots: ClassVar[bool] = False
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
-        self.heard = False  # set whenever bytes arrive
+        self.heard_at = 0.0
         self.is_open = True
         self.run = ""  # differs each time that the server is started
         self.on_count: Callable[[int], None] = lambda _: None  # takes 0 if the count is missing
         self._count_command = b""
         self._way: tuple[Dialer, Endpoint, float]
-        self._writes: Writes | None = None  # of this turn
+        self._commands: list[bytes] = []  # these three of this turn
+        self._gathered = 0
+        self._writes: Writes | None = None
+        self._inbox = Inbox()
+        self._begun: list[bytes] = []  # these four of a reply that is not yet whole
+        self._begun_size = 0
+        self._values_left: i64 = 1
+        self._bytes_needed: i64 = 1
         # A queue as two stacks, since compiled code is quick with lists and not with deques.
         self._newest_last: list[Receiver] = []
         self._oldest_last: list[Receiver] = []
@@ -98,27 +113,71 @@ class StoreConnection(Connection):
     def is_idle(self) -> bool:
         return not self.owed
 
-    def send(self, command: bytes, receiver: Receiver, writes: bool = False) -> None:
+    def send(
+        self, command: bytes, receiver: Receiver, writes: bool = False, replies: int = 1
+    ) -> None:
         if writes and len(self._count_command):
-            self._writes = batch = self._writes or Writes(self.on_count)
-            batch.writers.append(receiver)
+            batch = self._writes
+            if batch is None:
+                self._writes = batch = Writes(self.on_count)
+            for _ in range(replies):
+                batch.writers.append(receiver)
             receiver = batch
-        self._newest_last.append(receiver)
-        self.write(command)
+        for _ in range(replies):
+            self._newest_last.append(receiver)
+        if not self._gathered:
+            self._turn.flush_later(self)
+        self._commands.append(command)
+        self._gathered += len(command)
+        if self._gathered > MAX_GATHERED:
+            self.flush()
 
     def flush(self) -> None:
+        commands = self._commands
         if self._writes is not None:
-            self._deferred += self._count_command
+            commands.append(self._count_command)
             self._newest_last.append(self._writes)
             self._writes = None
-        Connection.flush(self)
+        if commands and not self._is_closing():
+            if self._gathered > 2 * MAX_GATHERED:
+                self.transport.writelines(commands.copy())
+            else:
+                self._send(b"".join(commands))
+        commands.clear()
+        self._gathered = 0
 
-    def deliver(self, reply: Any) -> None:
+    def data_received(self, data: bytes) -> None:
+        self.heard_at, inbox = perf_counter(), self._inbox
+        inbox.feed(data)
+        while self.is_open and inbox.has(self._bytes_needed):
+            data, start = inbox.data, inbox.at
+            end, left, needed = self.measure(data, start, self._values_left)
+            if not (needed and self.owed):
+                return self.close(self.out_of_step)
+            inbox.at, self._values_left, self._bytes_needed = end, left or 1, needed
+            if not (left or self._begun_size):
+                self._next_receiver().receive(self, data, start, end)
+            elif end > start:
+                self._piece_together(data[start:end], is_last=not left)
+
+    def _piece_together(self, piece: bytes, is_last: bool) -> None:
+        self._begun.append(piece)
+        self._begun_size += len(piece)
+        if self._begun_size > MAX_REPLY:
+            self._begun.clear()
+        if is_last:
+            frame, self._begun, self._begun_size = b"".join(self._begun), [], 0
+            if len(frame):
+                self._next_receiver().receive(self, frame, 0, len(frame))
+            else:
+                self._next_receiver().lose(failures.HUGE_REPLY)
+
+    def _next_receiver(self) -> Receiver:
         """Call only while a reply is `owed`."""
         if not self._oldest_last:
             self._oldest_last, self._newest_last = self._newest_last, self._oldest_last
             self._oldest_last.reverse()
-        self._oldest_last.pop().receive(reply)
+        return self._oldest_last.pop()
 
     async def ask(
         self,
@@ -127,10 +186,11 @@ class StoreConnection(Connection):
         *,
         tolerant: bool = False,
         writes: bool = False,
+        as_frames: bool = False,
     ) -> list[Any]:
         """The replies. Raise NodeError for any Failure or, if `tolerant`, only for a lost one."""
         self._require_open()
-        replies = Replies(len(commands))
+        replies = Replies(len(commands), as_frames)
         if commands:
             for command in commands:
                 self.send(command, replies, writes)
@@ -149,8 +209,9 @@ class StoreConnection(Connection):
         self.is_open = False
         self.transport.abort()
         self.flush()
+        self._inbox, self._begun, lost = Inbox(), [], replace(failure, lost=True)
         while self.owed:
-            self.deliver(replace(failure, lost=True))
+            self._next_receiver().lose(lost)
 
     def eof_received(self) -> bool:
         self.close()
@@ -170,7 +231,24 @@ class StoreConnection(Connection):
         replies = await self.ask(commands, timeout, tolerant=True, writes=counted)
         return [reply if type(reply) is Failure else self.has_swapped(reply) for reply in replies]
 
+    async def holds(self, keys: Sequence[bytes]) -> list[bool]:
+        replies = await self.ask([self.holds_command(key) for key in keys])
+        return [self.says_held(reply) for reply in replies]
+
     # What each protocol supplies.
+
+    def measure(self, data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
+        """As `resp.frames.measure`."""
+        raise NotImplementedError
+
+    @staticmethod
+    def holds_command(key: bytes) -> bytes:
+        """Ask whether a key has a value, of any type."""
+        raise NotImplementedError
+
+    @staticmethod
+    def says_held(reply: Any) -> bool:
+        raise NotImplementedError
 
     async def log_in(self, login: Login, timeout: float) -> None:
         """Set `run`. Raise NodeError if the store must not be used."""
@@ -207,10 +285,18 @@ class StoreConnection(Connection):
         raise NotImplementedError
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
-        """Put a placeholder, which reads as a miss, at each key that has no value.
+        """Lay claim to each key that has no value. It still reads as a miss.
 
-        Return a token for each placeholder, whoever put it there, and None where there is a value.
+        Return a token for each claim, whoever made it, and None where there is a value.
         """
+        raise NotImplementedError
+
+    async def fill(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
+        """As `swap`, with the tokens of claims. With no item, a claim is only withdrawn."""
+        raise NotImplementedError
+
+    async def void_claims(self, keys: Sequence[bytes]) -> None:
+        """Call before a command that changes keys which may be moving here."""
         raise NotImplementedError
 
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:

@@ -11,6 +11,7 @@ class Item:
     value: bytes
     seconds: float | None = None
     flags: int = 0
+    is_dump: bool = False  # The value is Redis's serialisation of a type other than a string.
 
 
 class Dialect:

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import ClassVar, Final
+from typing import Any, ClassVar, Final
 from urllib.parse import unquote_to_bytes
 
 from mypy_extensions import i64
@@ -19,21 +19,16 @@ from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.memcached_binary import MemcachedBinary
 from proxy.net.stores.memcached_rules import run_in
 from proxy.net.stores.memcached_text import (
-    LOST_PLACE,
     MemcachedDialect,
     Reply,
-    Statistic,
     classic_swap,
     is_plain,
     meta_command,
     meta_set,
-    read_line,
-    value_line,
+    read_reply,
 )
-from proxy.protocols.scanning import line_end
+from proxy.protocols.memcached.replies import MAX_LINE, measure
 
-MAX_LINE: Final = 4096
-MAX_VALUE: Final = 1 << 30
 # A claim that its mover has abandoned goes away by itself.
 CLAIM_SECONDS: Final = 30
 # Before this, meta commands took no binary keys, and answered OK rather than HD.
@@ -55,75 +50,26 @@ _NO_SAFE_SWAP: Final = unfit(
 
 class Memcached(StoreConnection):
     dialect: ClassVar[Dialect] = MemcachedDialect(has_flags=True, peek_bytes=0)
+    out_of_step: ClassVar[Failure] = _OUT_OF_STEP
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
-        self._pieces: list[bytes] = []  # of a reply that is not yet whole
-        self._missing = 0  # the least number of bytes that it lacks
         self._dump: asyncio.StreamReader | None = None
-        self._statistics: dict[bytes, bytes] = {}  # of a reply that is not yet whole
         self._settings: dict[bytes, bytes] = {}  # the server's, once a swap has needed them
         self._binary: StoreConnection | None = None
         self._opening_binary = asyncio.Lock()
 
     def data_received(self, data: bytes) -> None:
-        self.heard = True
-        if self._dump is not None:
-            return self._dump.feed_data(data)
-        if self._pieces:
-            self._pieces.append(data)
-            self._missing -= len(data)
-            if self._missing > 0:
-                return
-            data, self._pieces = b"".join(self._pieces), []
-        start: i64 = 0
-        while start < len(data):
-            if not self.owed:
-                return self.close(_OUT_OF_STEP)
-            start = self._read_reply(data, start)
-
-    def _read_reply(self, data: bytes, start: i64) -> i64:
-        """Return where the next begins, which is the end if there can be no other."""
-        size: i64 = len(data)
-        end = line_end(data, start)
-        if end < 0:
-            if size - start > MAX_LINE:
-                self.close(_OUT_OF_STEP)
-            else:
-                self._keep(data[start:], 1)
-            return size
-        length, flags_at = value_line(data, start, end)
-        if length < 0:
-            return end + 2 if self._read_line(data[start:end]) else size
-        after = end + length + 4
-        if after > size:
-            self._keep(data[start:], after - size)
-            return size
-        value = data[end + 2 : after - 2]
-        if flags_at == end:
-            self.deliver(value)
+        if self._dump is None:
+            StoreConnection.data_received(self, data)
         else:
-            self.deliver(Reply.parse([b"VA", *data[flags_at:end].split()], value))
-        return after
+            self._dump.feed_data(data)
 
-    def _read_line(self, line: bytes) -> bool:
-        """False if it leaves us out of step."""
-        reply = read_line(line)
-        if type(reply) is Statistic and len(self._statistics) < MAX_LINE:
-            self._statistics[reply.name] = reply.value
-            return True
-        if self._statistics and line == b"END":
-            reply, self._statistics = self._statistics, {}
-        elif reply is LOST_PLACE:
-            self.close(_OUT_OF_STEP)
-            return False
-        self.deliver(reply)
-        return True
+    def measure(self, data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
+        return measure(data, at)
 
-    def _keep(self, data: bytes, missing: int) -> None:
-        self._pieces, self._missing = [data], missing
-        if missing > MAX_VALUE:
-            self.close(_OUT_OF_STEP)
+    def decode(self, data: bytes, start: i64, end: i64) -> Any:
+        return read_reply(data, start, end)
 
     @property
     def is_idle(self) -> bool:
@@ -155,6 +101,14 @@ class Memcached(StoreConnection):
         for name, cause in _NEEDED.items():
             if login.stamped_prefix is not None and settings.get(name) == b"no":
                 raise unfit(cause)
+
+    @staticmethod
+    def holds_command(key: bytes) -> bytes:
+        return meta_command(b"mg", key, b" s u")
+
+    @staticmethod
+    def says_held(reply: Any) -> bool:
+        return isinstance(reply, Reply) and not reply.is_placeholder
 
     @staticmethod
     def count_command(key: bytes) -> bytes:
@@ -229,8 +183,9 @@ class Memcached(StoreConnection):
         dump.set_transport(self.transport)
         deadline = time.monotonic() + BATCH_TIMEOUT
         while True:
+            self._require_open()
             # `metadump all` follows the LRU lists, and under load skips most keys.
-            self.write(b"lru_crawler metadump hash\r\n")
+            self.transport.write(b"lru_crawler metadump hash\r\n")
             partial, last = b"", b""
             while not last:
                 *lines, partial = (partial + await _read_some(dump, partial)).split(b"\n")
@@ -260,8 +215,8 @@ class Memcached(StoreConnection):
         ]
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
-        # N makes an empty item on a miss. It is marked W for us, and Z for whoever comes later.
-        commands = [meta_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
+        # On a miss, N makes a placeholder. It is marked W for us, and Z for whoever comes later.
+        commands = [meta_command(b"mg", key, b" c s u N%d" % CLAIM_SECONDS) for key in keys]
         return [
             (reply.flags[b"c"] if reply.is_placeholder else None)
             if isinstance(reply, Reply)
@@ -269,10 +224,18 @@ class Memcached(StoreConnection):
             for reply in await self.ask(commands, tolerant=True)
         ]
 
+    async def fill(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
+        return await self.swap(swaps)
+
+    async def void_claims(self, keys: Sequence[bytes]) -> None:
+        """A set or a delete does that itself. Other commands must mind the placeholder."""
+
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
         items: list[Item | None] = []
         for reply in await self.ask([meta_command(b"mg", key, b" v f t u") for key in keys]):
-            seconds = 0 if reply is None or reply.is_placeholder else int(reply.flags[b"t"])
+            # One that a client has marked as stale would arrive as fresh.
+            is_void = reply is None or reply.is_placeholder or b"X" in reply.flags
+            seconds = 0 if is_void else int(reply.flags[b"t"])
             lifetime = None if seconds < 0 else seconds
             items.append(Item(reply.value, lifetime, int(reply.flags[b"f"])) if seconds else None)
         return items

@@ -5,17 +5,19 @@ with spaces. The binary REPLACE and ADD take any key, and leave it as it is if t
 """
 
 import struct
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 
-from proxy.net.connection import Turn
+from mypy_extensions import i64
+
 from proxy.net.dialing import Login
-from proxy.net.failures import NodeError, bad_reply
+from proxy.net.failures import Failure, NodeError, bad_reply
 from proxy.net.stores.base import ABSENT, StoreConnection
 from proxy.net.stores.dialect import Item
 from proxy.net.stores.memcached_rules import expiry, refusal, run_in
 
 # Magic, opcode, the lengths of the key and of the extras, status, the length of the body, CAS.
 _HEADER: Final = struct.Struct(">BBHBxHI4xQ")
+_HEADER_SIZE: Final = 24
 _REQUEST, _RESPONSE = 0x80, 0x81
 _ADD, _REPLACE, _STAT = 0x02, 0x03, 0x10
 _CONDITION_FAILED: Final = (0x01, 0x02, 0x05)  # not found, exists, not stored
@@ -26,28 +28,32 @@ _OUT_OF_STEP: Final = bad_reply("it is not the binary protocol of memcached")
 class MemcachedBinary(StoreConnection):
     """Good only for a `swap` that stores items."""
 
-    def __init__(self, turn: Turn) -> None:
-        super().__init__(turn)
-        self._buffer = b""
-        self._statistics: dict[bytes, bytes] = {}
+    out_of_step: ClassVar[Failure] = _OUT_OF_STEP
 
-    def data_received(self, data: bytes) -> None:
-        self._buffer += data
-        while len(self._buffer) >= _HEADER.size:
-            magic, opcode, key_size, _, status, size, _ = _HEADER.unpack_from(self._buffer)
-            if magic != _RESPONSE or size > _MAX_BODY or not self.owed:
-                return self.close(_OUT_OF_STEP)
-            if len(self._buffer) < (end := _HEADER.size + size):
-                return
-            body, self._buffer = self._buffer[_HEADER.size : end], self._buffer[end:]
+    def measure(self, data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
+        while len(data) - at >= _HEADER_SIZE:
+            magic, opcode, key_size, _, _, size, _ = _HEADER.unpack_from(data, at)
+            if magic != _RESPONSE or size > _MAX_BODY:
+                return at, 1, 0
+            needed: i64 = _HEADER_SIZE + size
+            if len(data) - at < needed:
+                return at, 1, needed
+            at += needed
+            if not (opcode == _STAT and key_size):  # Statistics end with one that has no name.
+                return at, 0, 1
+        return at, 1, _HEADER_SIZE
+
+    def decode(self, data: bytes, start: i64, end: i64) -> Any:
+        statistics: dict[bytes, bytes] = {}
+        while True:
+            _, opcode, key_size, _, status, size, _ = _HEADER.unpack_from(data, start)
+            body = data[start + _HEADER_SIZE : start + _HEADER_SIZE + size]
+            start += _HEADER_SIZE + len(body)
             if status and status not in _CONDITION_FAILED:
-                self.deliver(refusal(body))
-            elif opcode != _STAT:
-                self.deliver(status == 0)
-            elif key_size and len(self._statistics) < _MAX_BODY:
-                self._statistics[body[:key_size]] = body[key_size:]
-            else:
-                self.deliver(self._statistics)
+                return refusal(body)
+            if start == end:
+                return statistics if opcode == _STAT else status == 0
+            statistics[body[:key_size]] = body[key_size:]
 
     async def log_in(self, login: Login, timeout: float) -> None:
         (stats,) = await self.ask([_HEADER.pack(_REQUEST, _STAT, 0, 0, 0, 0, 0)], timeout)

@@ -1,21 +1,18 @@
-"""memcached's text protocol: how commands are written, and how the lines of replies are read."""
+"""memcached's text protocol: how commands are written, and what replies mean."""
 
 from base64 import b64encode
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from mypy_extensions import i64
 
 from proxy.net.stores.base import ABSENT
 from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.memcached_rules import expiry, refusal
-from proxy.protocols.scanning import SPACE, index_of, number_in
+from proxy.protocols.memcached.replies import is_placeholder, is_value
+from proxy.protocols.scanning import SPACE, index_of, line_end
 
-# Turns each byte that cannot stand in a command into 0; thrice as quick as a pattern's search.
-_UNSAFE_AS_ZERO: Final = bytes(byte if 32 < byte != 127 else 0 for byte in range(256))
-_V: Final = 86
-_A: Final = 65
-LOST_PLACE: Final = object()
+_DELETE: Final = 127
 _CODES: Final = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
 # The replies of the classic `cas` and `add`, as the meta commands spell them.
 _CLASSIC: Final = {b"STORED": b"HD", b"NOT_FOUND": b"NF", b"NOT_STORED": b"NS", b"EXISTS": b"EX"}
@@ -35,7 +32,7 @@ class Reply:
 
     @property
     def is_placeholder(self) -> bool:
-        return b"W" in self.flags or b"Z" in self.flags
+        return is_placeholder(list(self.flags), len(self.value) or int(self.flags.get(b"s", 0)))
 
 
 # What most writes and misses get is made once.
@@ -44,11 +41,6 @@ _BARE: Final[dict[bytes, Reply | None]] = {
     **{code: Reply(code, {}) for code in _CODES},
     **{line: Reply(code, {}) for line, code in _CLASSIC.items()},
 }
-
-
-class Statistic(NamedTuple):
-    name: bytes
-    value: bytes
 
 
 class MemcachedDialect(Dialect):
@@ -80,7 +72,10 @@ def meta_command(verb: bytes, key: bytes, rest: bytes) -> bytes:
 
 
 def is_plain(key: bytes) -> bool:
-    return 0 not in key.translate(_UNSAFE_AS_ZERO)
+    for at in range(i64(len(key))):  # noqa: SIM110
+        if key[at] <= SPACE or key[at] == _DELETE:
+            return False
+    return True
 
 
 def meta_set(key: bytes, value: bytes, seconds: float | None, more: bytes = b"") -> bytes:
@@ -95,23 +90,20 @@ def classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
     return b"%b %b %d %d %d%b\r\n%b\r\n" % (verb, key, *numbers, condition, item.value)
 
 
-def value_line(data: bytes, start: i64, end: i64) -> tuple[i64, i64]:
-    """For `VA SIZE FLAGS`, the size and where any flags but `f0` begin. For other lines, -1."""
-    if end - start < 4 or data[start] != _V or data[start + 1] != _A or data[start + 2] != SPACE:
-        return -1, end
-    flags_at = index_of(data, SPACE, start + 3, end)
-    size = number_in(data, start + 3, flags_at) if flags_at - start <= 13 else -1
-    return size, end if data[flags_at:end] == b" f0" else flags_at
-
-
-def read_line(line: bytes) -> Any:
-    """The reply that a line without a value stands for."""
+def read_reply(data: bytes, start: i64, end: i64) -> Any:
+    """The meaning of a frame: a Reply, a Failure, statistics, None for a miss, or a plain hit."""
+    after = line_end(data, start)
+    if is_value(data, start):
+        flags, value = (
+            data[index_of(data, SPACE, start + 3, after) : after],
+            data[after + 2 : end - 2],
+        )
+        return value if flags in (b"", b" f0") else Reply.parse([b"VA", *flags.split()], value)
+    line = data[start:after]
     if line in _BARE:
         return _BARE[line]
-    if line[:2] in _CODES and line[2:3] == b" ":
-        return Reply.parse(line.split())
     if line.startswith(b"STAT "):
-        return Statistic(*line[5:].partition(b" ")[::2])
-    if line.startswith(b"SERVER_ERROR"):
+        return dict(each[5:].partition(b" ")[::2] for each in data[start:end].splitlines()[:-1])
+    if line.startswith((b"SERVER_ERROR", b"CLIENT_ERROR")):
         return refusal(line)
-    return LOST_PLACE  # After any other error, more lines may be on their way.
+    return Reply.parse(line.split())

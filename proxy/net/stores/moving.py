@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from proxy.net.failures import Failure
+from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.base import StoreConnection
 
 
@@ -25,7 +25,7 @@ async def move(
 ) -> Moved:
     """`check` must raise if the source has missed a delete, or the keys are no longer to move.
 
-    A write clears the source and then writes the target, which voids our claim. So if the claim
+    A write clears the source, and then voids our claim as it writes the target. So if the claim
     is made before the source is read, and still stands, the source's value is the latest.
     """
     moved, claims = Moved(), {}
@@ -37,18 +37,22 @@ async def move(
             moved.superseded += 1
         else:
             claims[key] = token
-    check()
-    items = await source.export(list(claims))
+    try:
+        check()
+        items = await source.export(list(claims))
+    except NodeError:
+        await target.fill([(key, token, None) for key, token in claims.items()])
+        raise
     moved.largest = max((len(item.value) for item in items if item), default=0)
     swaps = list(zip(claims, claims.values(), items, strict=True))
     refused = []
-    for (key, token, item), placed in zip(swaps, await target.swap(swaps), strict=True):
+    for (key, token, item), placed in zip(swaps, await target.fill(swaps), strict=True):
         if isinstance(placed, Failure):
             moved.refusal = placed
             refused.append((key, token, None))
         if item and placed is not True:  # The claim may have been evicted, rather than voided.
             moved.left.add(key)
-    await target.swap(refused)
+    await target.fill(refused)
     check()
     await source.delete([key for key in keys if key not in moved.left])
     return moved

@@ -1,31 +1,53 @@
-"""Where the replies of a store go."""
+"""Where the replies of a store go. Each is handed over as its **frame**: the bytes that came."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from mypy_extensions import i64
+
+from proxy.net.connection import Connection
 from proxy.net.failures import Failure
 
 
+class Source(Connection):
+    """A store's connection, as a receiver sees it."""
+
+    heard_at: float  # when bytes last came, by `perf_counter`; a sweep sets it back to 0
+
+    def decode(self, data: bytes, start: i64, end: i64) -> Any:
+        """A frame's meaning. An error is a Failure, and bytes are a hit for `get_command`."""
+        raise NotImplementedError
+
+
 class Receiver:
-    """Whoever waits for the reply to a command."""
+    """Whoever waits for replies. One of these is called for each."""
 
     __slots__ = ()
 
-    def receive(self, reply: Any) -> None:
-        """For `get_command`, bytes are a hit; `item_in` reads all else but a Failure."""
+    def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        raise NotImplementedError
+
+    def lose(self, failure: Failure) -> None:
         raise NotImplementedError
 
 
 class Replies(Receiver):
-    """Gathers the replies to so many commands."""
+    """Gathers so many replies, each as its meaning or its frame; or else as a Failure."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, as_frames: bool = False) -> None:
         self.all: list[Any] = []
         self.are_all_in = asyncio.Event()
         self._count = count
+        self._as_frames = as_frames
 
-    def receive(self, reply: Any) -> None:
+    def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        self._add(data[start:end] if self._as_frames else source.decode(data, start, end))
+
+    def lose(self, failure: Failure) -> None:
+        self._add(failure)
+
+    def _add(self, reply: Any) -> None:
         self.all.append(reply)
         if len(self.all) == self._count:
             self.are_all_in.set()
@@ -36,16 +58,24 @@ class Writes(Receiver):
 
     def __init__(self, on_count: Callable[[int], None]) -> None:
         self.writers: list[Receiver] = []
-        self._replies: list[Any] = []
+        self._frames: list[bytes] = []
+        self._failure: Failure | None = None
         self._on_count = on_count
 
-    def receive(self, reply: Any) -> None:
-        replies = self._replies
-        if len(replies) < len(self.writers):
-            return replies.append(reply)
-        if type(reply) is Failure and reply.lost:
-            replies = [reply] * len(replies)
-        else:
-            self._on_count(int(reply) if type(reply) in (int, bytes) else 0)
+    def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        frames = self._frames
+        if len(frames) < len(self.writers):
+            return frames.append(data[start:end])
+        count = source.decode(data, start, end)
+        self._on_count(int(count) if type(count) is int or type(count) is bytes else 0)
+        if self._failure is not None:
+            return self.lose(self._failure)
         for index, writer in enumerate(self.writers):
-            writer.receive(replies[index])
+            writer.receive(source, frames[index], 0, len(frames[index]))
+
+    def lose(self, failure: Failure) -> None:
+        self._failure = failure
+        if len(self._frames) < len(self.writers):
+            return self._frames.append(b"")
+        for writer in self.writers:
+            writer.lose(failure)

@@ -1,19 +1,22 @@
-"""Redis's RESP2 (Redis 6 and later), read and written by hiredis."""
+"""A connection to Redis (6 and later). hiredis decodes the replies that the proxy has to read."""
 
 import re
 import secrets
 from collections.abc import Callable, Sequence
 from hashlib import sha1
-from typing import Any, ClassVar, Final, NamedTuple
+from typing import Any, ClassVar, Final
 
 import hiredis
 from hiredis import ProtocolError, Reader
+from mypy_extensions import i64
 
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
-from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, StoreConnection
+from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, StoreConnection, Swap
 from proxy.net.stores.dialect import Dialect, Item
+from proxy.protocols.resp.frames import BULK, command, is_null, measure
+from proxy.protocols.scanning import line_end
 
 MAX_KEY: Final = 4096
 # Redis makes a copy of each reply, so what is asked for at once must be bounded.
@@ -23,17 +26,30 @@ _LAST_PEEKED: Final = b"%d" % (PEEK_BYTES - 1)
 # Its own annotation allows only one word.
 pack_command: Final[Callable[[tuple[object, ...]], bytes]] = hiredis.pack_command  # type: ignore[assignment]
 
-_PLACEHOLDER: Final = b"\x00ringproxy is moving this key\x00"
 _OUT_OF_STEP: Final = bad_reply("it is not Redis's protocol")
 
-# WATCH would not do: deleting a key that does not exist trips no watch. A placeholder has no
-# lifetime, or the volatile-ttl policy would evict each before it could be filled.
-_CLAIM: Final = """
+# A claim is a key of its own, so that no client's command can meet it. It has no lifetime, or the
+# volatile-ttl policy would evict each before it could be filled.
+_CLAIMED: Final = RESERVED + b"claim"
+# 0.1.0 claimed a key with this as its value, for 30 s. An upgrade during a move finds some.
+_OLD_CLAIM: Final = b"\x00ringproxy is moving this key\x00"
+_HELD: Final = rf"""
 local kind = redis.call('TYPE', KEYS[1]).ok
-if kind == 'none' then redis.call('SET', KEYS[1], ARGV[1]) return ARGV[1] end
-if kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, #ARGV[2] - 1) == ARGV[2] then
-    return redis.call('GET', KEYS[1])
-end"""
+if kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, {len(_OLD_CLAIM) - 1})
+        == '\000{_OLD_CLAIM[1:-1].decode()}\000' then
+    redis.call('DEL', KEYS[1])
+elseif kind ~= 'none' then return 1 end
+"""
+_CLAIM: Final = f"""{_HELD}
+redis.call('SET', KEYS[2], ARGV[1], 'NX')
+return redis.call('GET', KEYS[2])"""
+# Any further arguments are the command that stores the key.
+_FILL: Final = """
+if redis.call('GET', KEYS[2]) ~= ARGV[1] then return 0 end
+local is_absent = redis.call('TYPE', KEYS[1]).ok == 'none'
+if ARGV[2] and is_absent then redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) end
+redis.call('DEL', KEYS[2])
+return is_absent and 1 or 0"""
 # With no further arguments, the key is deleted.
 _SWAP: Final = """
 local old = redis.call('GET', KEYS[1])
@@ -46,15 +62,8 @@ _COUNT: Final = f"""
 if redis.call('GET', KEYS[1]) then {_EVEN_IF_FULL} return redis.call('INCRBY', KEYS[1], 1) end"""
 
 
-class _Placeholder(NamedTuple):
-    value: bytes
-
-
-def _token(value: bytes | _Placeholder | None) -> bytes:
-    if value is None:
-        return ABSENT
-    data = value.value if isinstance(value, _Placeholder) else value
-    return sha1(data, usedforsecurity=False).hexdigest().encode()
+def _token(value: bytes | None) -> bytes:
+    return ABSENT if value is None else sha1(value, usedforsecurity=False).hexdigest().encode()
 
 
 class RedisDialect(Dialect):
@@ -64,50 +73,57 @@ class RedisDialect(Dialect):
         return None
 
     def get_command(self, key: bytes) -> bytes:
-        return pack_command((b"GET", key))
+        return command([b"GET", key])
 
     def peek_command(self, key: bytes) -> bytes:
-        return pack_command((b"GETRANGE", key, b"0", _LAST_PEEKED))
+        return command([b"GETRANGE", key, b"0", _LAST_PEEKED])
 
     def size_command(self, key: bytes) -> bytes:
-        return pack_command((b"STRLEN", key))
+        return command([b"STRLEN", key])
 
     def set_command(self, key: bytes, value: bytes, seconds: int | None, flags: int) -> bytes:
-        return pack_command(
-            (b"SET", key, value, b"EX", seconds) if seconds else (b"SET", key, value)
+        return command(
+            [b"SET", key, value, b"EX", b"%d" % seconds] if seconds else [b"SET", key, value]
         )
 
     def delete_command(self, key: bytes) -> bytes:
-        return pack_command((b"DEL", key))
+        return command([b"DEL", key, key + _CLAIMED])
 
 
 class Redis(StoreConnection):
     dialect: ClassVar[Dialect] = RedisDialect(has_flags=False, peek_bytes=PEEK_BYTES)
+    out_of_step: ClassVar[Failure] = _OUT_OF_STEP
     has_snapshots: ClassVar[bool] = True
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
-        reader = Reader(replyError=store_error, notEnoughData=...)  # type: ignore[arg-type]
+        self._new_reader()
+
+    def _new_reader(self) -> None:
+        reader = Reader(replyError=store_error)  # type: ignore[arg-type]
         self._feed: Callable[[bytes], None] = reader.feed
         self._next_reply: Callable[[], Any] = reader.gets
 
-    def data_received(self, data: bytes) -> None:
-        self.heard = True
-        self._feed(data)
+    def measure(self, data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
+        return measure(data, at, left)
+
+    def decode(self, data: bytes, start: i64, end: i64) -> Any:
+        if data[start] == BULK and not is_null(data, start):
+            value = data[line_end(data, start) + 2 : end - 2]
+            return None if value.startswith(_OLD_CLAIM) else value
+        self._feed(data[start:end])
         try:
-            while (reply := self._next_reply()) is not ...:
-                if not self.owed:
-                    return self.close(_OUT_OF_STEP)
-                if type(reply) is bytes and reply.startswith(_PLACEHOLDER):
-                    reply = _Placeholder(reply)
-                self.deliver(reply)
+            return self._next_reply()
         except ProtocolError:
-            self.close(_OUT_OF_STEP)
+            self._new_reader()
+            return _OUT_OF_STEP
 
     async def log_in(self, login: Login, timeout: float) -> None:
         commands = []
         if login.password:
             commands.append(pack_command(("AUTH", login.username or "default", login.password)))
+        if login.is_resp3:
+            commands.append(pack_command(("HELLO", 3)))
         if login.database:
             commands.append(pack_command(("SELECT", login.database)))
         if login.stamped_prefix is not None:
@@ -138,15 +154,21 @@ class Redis(StoreConnection):
                     raise error
 
     @staticmethod
+    def holds_command(key: bytes) -> bytes:
+        return pack_command(("EVAL", _HELD, 1, key))
+
+    @staticmethod
+    def says_held(reply: Any) -> bool:
+        return type(reply) is int
+
+    @staticmethod
     def count_command(key: bytes) -> bytes:
         return pack_command(("EVAL", _COUNT, 1, key))
 
     @staticmethod
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
         script = _EVEN_IF_FULL + _SWAP if RESERVED in key else _SWAP
-        value = (item.value,) if item else ()
-        lifetime = ("PX", round(item.seconds * 1000)) if item and item.seconds else ()
-        return pack_command(("EVAL", script, 1, key, token, *value, *lifetime))
+        return pack_command(("EVAL", script, 1, key, token, *_storing(item)[1:]))
 
     @staticmethod
     def has_swapped(reply: Any) -> bool:
@@ -156,10 +178,9 @@ class Redis(StoreConnection):
         pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", prefix) + b"*"
         cursor = b"0"
         while True:
-            # A key of another type was not written through the proxy.
-            command = ("SCAN", cursor, "MATCH", pattern, "COUNT", 1000, "TYPE", "string")
-            ((cursor, keys),) = await self.ask([pack_command(command)])
-            if not take(keys):
+            scan = pack_command(("SCAN", cursor, "MATCH", pattern, "COUNT", 1000))
+            ((cursor, keys),) = await self.ask([scan])
+            if not take([key.removesuffix(_CLAIMED) for key in keys]):
                 return False
             if cursor == b"0":
                 return True
@@ -168,20 +189,50 @@ class Redis(StoreConnection):
         self, keys: Sequence[bytes], timeout: float = BATCH_TIMEOUT
     ) -> list[tuple[Item | None, bytes]]:
         values = await self.ask([self.dialect.get_command(key) for key in keys], timeout)
-        return [(Item(value) if type(value) is bytes else None, _token(value)) for value in values]
+        return [(None if value is None else Item(value), _token(value)) for value in values]
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
-        ours = _PLACEHOLDER + secrets.token_bytes(8)
-        commands = [pack_command(("EVAL", _CLAIM, 1, key, ours, _PLACEHOLDER)) for key in keys]
+        ours = secrets.token_bytes(8)
+        commands = [pack_command(("EVAL", _CLAIM, 2, key, key + _CLAIMED, ours)) for key in keys]
         replies = await self.ask(commands, tolerant=True)
-        return [_token(reply) if type(reply) is _Placeholder else reply for reply in replies]
+        return [None if self.says_held(reply) else reply for reply in replies]
+
+    async def fill(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
+        commands = [
+            pack_command(("EVAL", _FILL, 2, key, key + _CLAIMED, token, *_storing(item)))
+            for key, token, item in swaps
+        ]
+        replies = await self.ask(commands, tolerant=True, writes=True)
+        return [reply if type(reply) is Failure else bool(reply) for reply in replies]
+
+    async def void_claims(self, keys: Sequence[bytes]) -> None:
+        await self.ask([command([b"DEL", *[key + _CLAIMED for key in keys]])])
 
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
-        commands = [pack_command((verb, key)) for key in keys for verb in ("GET", "PTTL")]
-        replies = await self.ask(commands)
-        return [
-            Item(value, None if milliseconds == -1 else milliseconds / 1000)
-            if type(value) is bytes and (milliseconds == -1 or milliseconds > 0)
-            else None
-            for value, milliseconds in zip(replies[::2], replies[1::2], strict=True)
-        ]
+        """A string goes as it is, so that it can move to an older Redis."""
+        commands = [command([verb, key]) for key in keys for verb in (b"GET", b"PTTL")]
+        replies = await self.ask(commands, tolerant=True)
+        values = replies[::2]
+        for reply in replies:
+            if type(reply) is Failure and "WRONGTYPE" not in reply.text:
+                raise NodeError(reply)
+        others = [key for key, value in zip(keys, values, strict=True) if type(value) is Failure]
+        dumps = iter(await self.ask([command([b"DUMP", key]) for key in others]))
+        items: list[Item | None] = []
+        for value, milliseconds in zip(values, replies[1::2], strict=True):
+            is_dump = type(value) is Failure
+            value = next(dumps) if is_dump else value
+            seconds = None if milliseconds == -1 else milliseconds / 1000
+            is_live = value is not None and (seconds is None or seconds > 0)
+            items.append(Item(value, seconds, 0, is_dump) if is_live else None)
+        return items
+
+
+def _storing(item: Item | None) -> tuple[object, ...]:
+    """The command that stores an item, less its key."""
+    if item is None:
+        return ()
+    milliseconds = round((item.seconds or 0) * 1000)
+    if item.is_dump:
+        return "RESTORE", milliseconds, item.value
+    return ("SET", item.value, "PX", milliseconds) if milliseconds else ("SET", item.value)

@@ -1,6 +1,7 @@
 """HTTP's adapter onto a pool of stores: GET and HEAD read a key, and PUT and DELETE write it."""
 
 import re
+from time import perf_counter
 from typing import Final
 from urllib.parse import unquote_to_bytes
 
@@ -17,7 +18,8 @@ from proxy.worker.exchanges.failures import answer_to
 from proxy.worker.exchanges.whole_body import WholeBodyExchange
 from proxy.worker.pools.store_pool import Caller, StorePool
 from proxy.worker.pools.store_read import Read
-from proxy.worker.pools.store_write import DONE, Outcome, Write
+from proxy.worker.pools.store_relay import DONE, Outcome
+from proxy.worker.pools.store_write import Write
 
 MAX_TTL: Final = 10 * 365 * 86400
 _BAD_QUERY: Final = answers.bad_request(
@@ -69,10 +71,10 @@ class Get(Exchange, Caller):
         try:
             if request.rules.instructs_store:
                 self._conditions = read_preconditions(request.fields)
-            self._read = read = Read(_key(pool, path))
+            self._read = read = Read(_key(pool, path), self)
         except HttpError as error:
             return self.fail(error.answer)
-        pool.run(read, self)
+        pool.run(read, self.started)
 
     def on_done(self) -> None:
         read, self._read = self._read, None
@@ -151,8 +153,8 @@ class Put(WholeBodyExchange, Caller):
     def on_whole_body(self, body: bytes) -> None:
         value = body if self.request.method == b"PUT" else None
         condition = self._may_replace if self._conditions else None
-        self._write = write = Write(self._key, value, self._seconds, self._flags, condition)
-        self._stores.run(write, self)
+        self._write = write = Write(self._key, value, self._seconds, self._flags, condition, self)
+        self._stores.run(write, perf_counter())
 
     def _may_replace(self, old: Item | None) -> bool:
         assert self._conditions is not None

@@ -1,89 +1,144 @@
-"""What reads and writes of a store share: finding the key's nodes, and talking to one."""
+"""What all commands for a store share: finding their keys' nodes, and talking to one."""
 
 from time import perf_counter
-from typing import Any, Final
+from typing import Final
+
+from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.failures import Cause, Failure
-from proxy.worker.pools.store_link import StoreNode
+from proxy.net.stores.receivers import Source
+from proxy.worker.pools.store_link import StoreLink, StoreNode
 from proxy.worker.pools.store_pool import Command
+from proxy.worker.pools.store_router import StoreRouter
 
 # How long a request waits for a node that is due back, or for its instance to learn a new ring.
 BRIEF_WAIT: Final = 1.5
 
-_NOWHERE: Final[list[StoreNode]] = []
+_NOWHERE: Final[dict[StoreNode, list[bytes]]] = {}
 
 
 class KeyCommand(Command):
-    """`_primary` takes the key's writes. While keys move, `_others` may hold it too."""
+    """`_primary` takes the keys' writes. While keys move, `_others` may hold some too."""
 
-    __slots__ = ("_primary", "_others", "_sent", "_waiting_since", "_writes")
+    __slots__ = (
+        *("several", "grouped_by", "replies", "is_resp3", "writes"),
+        *("_primary", "_others", "_sent", "_due", "_waiting_since"),
+    )
 
     _primary: StoreNode
-    _others: list[StoreNode]
+    _others: dict[StoreNode, list[bytes]]
     _sent: bytes  # empty once it has been repeated
 
     def __init__(self, key: bytes, writes: bool) -> None:
-        self.key, self.node, self.failure = key, None, None
-        self._waiting_since, self._writes = 0.0, writes
+        self.key, self.node, self.failure, self.writes = key, None, None, writes
+        self.several: list[bytes] | None = None  # every key, if there is more than one
+        self.grouped_by: StoreRouter | None = None  # by which they are known to share a node
+        self.replies = 1  # that the node will send
+        self.is_resp3 = False
+        self._due = 0
+        self._waiting_since = 0.0
 
-    def on_reply(self, reply: Any) -> None:
+    @property
+    def keys(self) -> list[bytes]:
+        return self.several or [self.key]
+
+    def on_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         raise NotImplementedError
+
+    def on_failure(self, failure: Failure) -> None:
+        """The node has not sent every reply."""
+        raise NotImplementedError
+
+    def on_detour(self) -> None:
+        """It is not simply queued on its node, so a later command could overtake it."""
+
+    def on_scattered(self) -> None:
+        """The keys do not share a node. Nothing has been sent."""
+        self._fail(failures.SCATTERED)
+
+    def may_repeat(self) -> bool:
+        """Whether to send it again, if its connection ends with no reply."""
+        return True
 
     def _fail(self, failure: Failure) -> None:
         self.failure = failure
-        self.caller.on_done()
+        self.on_done()
 
-    def _find_nodes(self) -> bool:
+    def _find_nodes(self, now: float) -> bool:
         """False if the command has ended, or is waiting."""
-        router, gate = self.pool.router, self.pool.gate
+        router, gate, keys = self.pool.router, self.pool.gate, self.several
         if gate.view.is_behind:
-            if not (perf_counter() < gate.behind_since + BRIEF_WAIT and gate.wait(self.route)):
+            if not (now < gate.behind_since + BRIEF_WAIT and self._wait(now, BRIEF_WAIT)):
                 self._fail(failures.BEHIND)
             return False
         if router.is_empty:
             self._fail(failures.NO_NODE)
             return False
-        if router.before is None:
-            self._primary = primary = router.owner(self.key)
-            self._others = _NOWHERE
-            return not (primary.is_due and self._wait(BRIEF_WAIT))
-        holder, self._others = router.holders(self.key)
-        if holder is None or holder.unadmitted:
-            if not ((holder is None or holder.is_due) and self._wait(BRIEF_WAIT)):
+        is_in_doubt = keys is not None and self.grouped_by is not router
+        if keys and is_in_doubt and len(router.group(keys, list(range(len(keys))), False)) > 1:
+            self.on_scattered()
+            return False
+        if router.before is not None:
+            return self._find_holders(router, now)
+        self._primary = primary = router.owner(self.key)
+        self._others = _NOWHERE
+        return not (primary.is_due and self._wait(now, BRIEF_WAIT))
+
+    def _find_holders(self, router: StoreRouter, now: float) -> bool:
+        self._others, primary = {}, None
+        for key in self.keys:
+            primary, others = router.holders(key)
+            for other in others:
+                self._others.setdefault(other, []).append(key)
+        if primary is None or primary.unadmitted:
+            if not ((primary is None or primary.is_due) and self._wait(now, BRIEF_WAIT)):
                 self._fail(failures.NO_NODE)
             return False
-        self._primary = holder
-        return not (any(n.is_due for n in [holder, *self._others]) and self._wait(BRIEF_WAIT))
+        self._primary = primary
+        is_due = any(node.is_due for node in [primary, *self._others])
+        return not (is_due and self._wait(now, BRIEF_WAIT))
 
-    def _wait(self, seconds: float) -> bool:
+    def _wait(self, now: float, seconds: float) -> bool:
         """Have `route` called again later, unless the command has waited this long already."""
-        now = perf_counter()
         self._waiting_since = self._waiting_since or now
+        self.on_detour()
         return now - self._waiting_since < seconds and self.pool.gate.wait(self.route)
 
-    def _send(self, node: StoreNode, command: bytes) -> None:
-        self.node, self._sent = node, command
-        if not node.usable:
-            return self.on_reply(failures.NO_NODE)
-        node.inflight += 1
-        node.link.send(command, self, self._writes)
+    def _link(self, node: StoreNode) -> StoreLink:
+        return node.link.in_resp3() if self.is_resp3 else node.link
 
-    def receive(self, reply: Any) -> None:
+    def _send(self, node: StoreNode, command: bytes) -> None:
+        self.node, self._sent, self._due = node, command, self.replies
+        if not node.usable:
+            return self.on_failure(failures.NO_NODE)
+        node.inflight += 1
+        self._link(node).send(command, self, self.writes, self.replies)
+
+    def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        self._due -= 1
+        if not self._due:
+            node = self.node
+            assert node is not None
+            node.inflight -= 1
+            node.silent_since = 0.0
+        self.on_reply(source, data, start, end)
+
+    def lose(self, failure: Failure) -> None:
+        self._due -= 1
+        if self._due:
+            return
         node = self.node
         assert node is not None
-        if type(reply) is Failure:
-            # The store may have closed the connection for idleness, or a firewall forgotten it.
-            is_passing = reply.cause is Cause.TERMINATED or reply.cause is Cause.STALLED
-            in_time = perf_counter() < self.pool.gate.lease
-            if is_passing and in_time and node.usable and self._sent:
-                command, self._sent = self._sent, b""  # Each of ours is idempotent.
-                return node.link.send(command, self, self._writes)
-            node.counters.count_error(reply.reason)
-        else:
-            node.silent_since = 0.0
+        # The store may have closed the connection for idleness, or a firewall forgotten it.
+        is_passing = failure.cause is Cause.TERMINATED or failure.cause is Cause.STALLED
+        in_time = perf_counter() < self.pool.gate.lease
+        if is_passing and in_time and node.usable and self._sent and self.may_repeat():
+            command, self._sent, self._due = self._sent, b"", self.replies
+            return self._link(node).send(command, self, self.writes, self.replies)
+        node.counters.count_error(failure.reason)
         node.inflight -= 1
-        self.on_reply(reply)
+        self.on_failure(failure)
 
 
 def as_client_sees(failure: Failure) -> Failure:

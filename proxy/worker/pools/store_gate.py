@@ -11,22 +11,34 @@ from proxy.ipc.snapshots import StoreView
 MAX_WAITING: Final = 50_000
 
 
+class Epoch:
+    """Keys stay where this epoch has them while any command that was routed by it is open."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.open = 0
+
+
 class StoreGate:
     def __init__(self) -> None:
         self.view = StoreView()
         # Another instance waits this long for a silent one, and then changes the ring without it.
         self.lease = 0.0
         self.behind_since = 0.0
-        self.open_writes: dict[object, int] = {}  # the epoch that each was routed by
+        self.epoch = Epoch(self.view.epoch)
+        self._epochs = [self.epoch]  # with the older ones that may have commands open
         self.written_epoch = -1
         self.write_counts: dict[tuple[str, str], int] = {}  # these two as in a Status
         self.uncounted: set[tuple[str, str]] = set()
         self._lapsed_until = 0  # the epoch that was in force when the lease was last regained
-        self._waiting: list[Callable[[], None]] = []
+        self._waiting: list[Callable[[float], None]] = []
 
     def apply(self, view: StoreView, lease: float) -> None:
         if view.is_behind and not self.view.is_behind:
             self.behind_since = perf_counter()
+        if view.epoch != self.epoch.number:
+            self.epoch = Epoch(view.epoch)
+            self._epochs = [*[epoch for epoch in self._epochs if epoch.open], self.epoch]
         self.view = view
         self.renew(lease)
 
@@ -36,12 +48,16 @@ class StoreGate:
         self.lease = max(self.lease, lease)
         self.resume()
 
+    @property
+    def is_idle(self) -> bool:
+        return not any(epoch.open for epoch in self._epochs)
+
     def was_awaited(self, epoch: int) -> bool:
         """False if keys may have moved on while a write that was routed by this epoch was open."""
         return epoch >= self._lapsed_until
 
-    def wait(self, retry: Callable[[], None]) -> bool:
-        """Have `retry` called when anything changes, or soon. False if too many wait already."""
+    def wait(self, retry: Callable[[float], None]) -> bool:
+        """Have `retry` given the time when anything changes, or soon. False if too many wait."""
         if len(self._waiting) >= MAX_WAITING:
             return False
         self._waiting.append(retry)
@@ -50,10 +66,10 @@ class StoreGate:
     def resume(self) -> None:
         waiting, self._waiting = self._waiting, []
         for retry in waiting:
-            retry()
+            retry(perf_counter())
 
     def hand_over(self) -> Status:
         counts, uncounted = self.write_counts, self.uncounted
         self.write_counts, self.uncounted = {}, set()
-        oldest = min(self.open_writes.values(), default=self.view.epoch)
+        oldest = min([e.number for e in self._epochs if e.open], default=self.view.epoch)
         return Status(math.inf, math.inf, oldest, self.written_epoch, counts, uncounted)

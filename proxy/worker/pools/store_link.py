@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import replace
 from typing import Final
 
+from xxhash import xxh3_64_intdigest
+
 from proxy.ipc.config import StorePoolConfig
 from proxy.ipc.messages import NodeView, Symptom
 from proxy.net import failures
@@ -14,7 +16,7 @@ from proxy.net.stores.receivers import Receiver
 from proxy.worker.pools.node import Link, Node, Owner
 from proxy.worker.pools.store_gate import StoreGate
 
-MAX_COMMANDS: Final = 16_384
+MAX_COMMANDS: Final = 131_072
 MAX_UNSENT: Final = 64 << 20
 
 
@@ -24,27 +26,45 @@ class StoreLink(Link):
     ) -> None:
         Link.__init__(self, owner, node.name, view)
         self.config = config
+        # For cas tokens. Every instance gives the same contents the same salt.
+        where = view.endpoint and (view.endpoint.run or f"{view.endpoint.ip} {view.endpoint.port}")
+        self.salt: int = xxh3_64_intdigest(f"{view.id} {where}".encode()) >> 12
+        self._view = view
+        self._is_resp3 = False
+        self._twin: StoreLink | None = None
         self._node = node
         self._gate = gate
         self._counted_as = (view.id, view.endpoint.run if view.endpoint else "")
         self._connection: StoreConnection | None = None
         self._dialing: asyncio.Task[Failure | None] | None = None
-        self._waiting: list[tuple[bytes, Receiver, bool]] = []
+        self._waiting: list[tuple[bytes, Receiver, bool, int]] = []
         self._waiting_bytes = 0
         self._owing_since = 0.0
         self._unsent = 0
 
-    def send(self, command: bytes, receiver: Receiver, writes: bool = False) -> None:
-        """The receiver gets the reply or a Failure, now or later."""
+    def configure(self, config: StorePoolConfig) -> None:
+        self.config = config
+        if self._twin is not None:
+            self._twin.config = config
+
+    def in_resp3(self) -> "StoreLink":
+        """A second connection, for the clients of Redis that want replies in RESP3."""
+        if self._twin is None:
+            self._twin = StoreLink(self._owner, self._node, self._view, self.config, self._gate)
+            self._twin._is_resp3 = True
+        return self._twin
+
+    def send(self, command: bytes, receiver: Receiver, writes: bool, replies: int) -> None:
+        """The receiver gets each reply or a Failure, now or later."""
         connection = self._connection
         if connection is None or not connection.is_open:
-            self._wait(command, receiver, writes)
+            self._wait(command, receiver, writes, replies)
         elif connection.owed >= MAX_COMMANDS or (
             len(command) >= 1024 and connection.transport.get_write_buffer_size() >= MAX_UNSENT
         ):
-            receiver.receive(failures.NODE_BUSY)
+            _lose(receiver, replies, failures.NODE_BUSY)
         else:
-            connection.send(command, receiver, writes)
+            connection.send(command, receiver, writes, replies)
 
     async def connection(self) -> StoreConnection:
         """For work of several steps. Raise NodeError if there is none to be had."""
@@ -59,9 +79,14 @@ class StoreLink(Link):
 
     @property
     def is_unused(self) -> bool:
+        if self._twin is not None and not self._twin.is_unused:
+            return False
         return self._dialing is None and not (self._connection and self._connection.is_open)
 
     def check_deadlines(self, now: float) -> None:
+        if self._twin is not None:
+            self._twin._retired = self._retired
+            self._twin.check_deadlines(now)
         connection = self._connection
         if connection is None or not connection.is_open:
             return
@@ -73,23 +98,25 @@ class StoreLink(Link):
                 connection.close()
         elif self._node.is_frozen:
             connection.close(failures.FROZEN)
-        elif connection.heard or is_taking or not self._owing_since:
-            connection.heard, self._owing_since = False, now
+        elif connection.heard_at or is_taking or not self._owing_since:
+            connection.heard_at, self._owing_since = 0.0, now
         elif now - self._owing_since > min(config.silence_timeout, config.read_timeout):
             connection.close(failures.STALLED)
 
     def _on_count(self, count: int) -> None:
         gate = self._gate
         if count:
-            gate.write_counts[self._counted_as] = count
+            gate.write_counts[self._counted_as] = max(
+                count, gate.write_counts.get(self._counted_as, 0)
+            )
         else:
             gate.uncounted.add(self._counted_as)
             self._owner.suspect(self._name, Symptom.NO_COUNT)
 
-    def _wait(self, command: bytes, receiver: Receiver, writes: bool) -> None:
+    def _wait(self, command: bytes, receiver: Receiver, writes: bool, replies: int) -> None:
         if len(self._waiting) >= MAX_COMMANDS or self._waiting_bytes >= MAX_UNSENT:
-            return receiver.receive(failures.NODE_BUSY)
-        self._waiting.append((command, receiver, writes))
+            return _lose(receiver, replies, failures.NODE_BUSY)
+        self._waiting.append((command, receiver, writes, replies))
         self._waiting_bytes += len(command)
         self._dialing = self._dialing or asyncio.create_task(self._dial())
 
@@ -101,7 +128,7 @@ class StoreLink(Link):
             self._connection = await PROTOCOLS[config.protocol].open(
                 owner.dialer,
                 self.endpoint,
-                config.login,
+                replace(config.login, is_resp3=self._is_resp3),
                 config.connect_timeout,
                 owner.context.turn,
             )
@@ -112,12 +139,17 @@ class StoreLink(Link):
                 owner.suspect(self._name, Symptom.CONNECT_FAILED)
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         self._dialing, self._owing_since = None, 0.0
-        for command, receiver, writes in waiting:
+        for command, receiver, writes, replies in waiting:
             if failure:
-                receiver.receive(failure)
+                _lose(receiver, replies, failure)
             else:
-                self.send(command, receiver, writes)
+                self.send(command, receiver, writes, replies)
         return failure
+
+
+def _lose(receiver: Receiver, replies: int, failure: Failure) -> None:
+    for _ in range(replies):
+        receiver.lose(failure)
 
 
 class StoreNode(Node):

@@ -1,5 +1,6 @@
-"""A pool of stores. It takes a command and a caller, and knows no client's protocol."""
+"""A pool of stores. It takes a command, calls it back, and knows no client's protocol."""
 
+import asyncio
 from typing import cast
 
 from mypy_extensions import trait
@@ -7,6 +8,7 @@ from mypy_extensions import trait
 from proxy.ipc.config import PoolConfig, StorePoolConfig
 from proxy.ipc.messages import NodeView, Status
 from proxy.ipc.snapshots import Snapshot
+from proxy.net import failures
 from proxy.net.failures import Cause, Failure, NodeError
 from proxy.net.stores import PROTOCOLS
 from proxy.net.stores.base import RESERVED
@@ -24,7 +26,7 @@ from ring import Ring
 
 @trait
 class Caller:
-    """Whoever has a command run."""
+    """Whoever waits for a Read or a Write."""
 
     __slots__ = ()
 
@@ -36,16 +38,19 @@ class Caller:
 class Command(Receiver):
     """Something to be done with a key."""
 
-    __slots__ = ("key", "node", "failure", "pool", "caller")
+    __slots__ = ("key", "node", "failure", "pool")
 
     key: bytes  # as `StorePool.take_key` gives it
     node: StoreNode | None  # the last that was asked
     failure: Failure | None
     pool: "StorePool"
-    caller: Caller
 
-    def route(self) -> None:
+    def route(self, now: float) -> None:
         """Find the key's nodes and go on; or try again, after a wait."""
+        raise NotImplementedError
+
+    def on_done(self) -> None:
+        """It holds its result, or its failure."""
         raise NotImplementedError
 
 
@@ -79,17 +84,32 @@ class StorePool(Pool):
             sampler.take(name, ring.owner(key) if ring.names else "")
         return key
 
-    def run(self, command: Command, caller: Caller) -> None:
-        """The caller is called back once, now or later."""
-        command.pool, command.caller = self, caller
-        command.route()
+    def run(self, command: Command, now: float) -> None:
+        """Its `on_done` is called once, now or later. `now` is from this turn of the loop."""
+        command.pool = self
+        command.route(now)
+
+    async def flush(self) -> None:
+        """Delete every key under the prefix, or raise NodeError."""
+        await self.context.outbox.until_invalidated(self.name, b"", None)
+
+    async def ask_all(self, command: bytes) -> list[bytes]:
+        """The frame of each usable node's reply. Raise NodeError."""
+
+        async def ask(node: StoreNode) -> bytes:
+            store = await node.link.connection()
+            return cast(bytes, (await store.ask([command], as_frames=True))[0])
+
+        if not (nodes := [node for node in self.router.nodes.values() if node.usable]):
+            raise NodeError(failures.NO_NODE)
+        return await asyncio.gather(*[ask(node) for node in nodes])
 
     def configure(self, config: PoolConfig) -> None:
         Pool.configure(self, config)
         self.config = own = cast(StorePoolConfig, config)
         self.dialect = PROTOCOLS[own.protocol].dialect
         for node in self.nodes.values():
-            cast(StoreNode, node).link.config = own
+            cast(StoreNode, node).link.configure(own)
 
     def apply(self, snapshot: Snapshot, rings: dict[str, Ring]) -> None:
         Pool.apply(self, snapshot, rings)
@@ -106,7 +126,7 @@ class StorePool(Pool):
 
     @property
     def is_idle(self) -> bool:
-        return not self.gate.open_writes
+        return self.gate.is_idle
 
     def status(self) -> Status:
         return self.gate.hand_over()

@@ -19,6 +19,28 @@ class StoreRouter:
     def owner(self, key: bytes) -> StoreNode:
         return self.nodes[self._lookup.owner(key)]
 
+    def group(self, keys: list[bytes], indexes: list[int], apart: bool) -> list[list[int]]:
+        """Some of the keys, by the node that takes their writes.
+
+        With `apart`, each key that is moving is a group of its own.
+        """
+        if self.is_empty:
+            return [indexes]
+        groups: dict[object, list[int]] = {}
+        for index in indexes:
+            place: object
+            if self.before is None:
+                place = self._lookup.owner(keys[index])
+            else:
+                primary, others = self.holders(keys[index])
+                place = index if apart and others else primary
+            group = groups.get(place)
+            if group is None:
+                groups[place] = [index]
+            else:
+                group.append(index)
+        return list(groups.values())
+
     def holders(self, key: bytes) -> tuple[StoreNode | None, list[StoreNode]]:
         """During a transition: the node that takes a key's writes, if there is one
         yet, and the others that may hold the key."""
@@ -35,3 +57,9 @@ class StoreRouter:
         rest = [holder, *(self.nodes.values() if view.strays else [owner])]
         others = [node for node in rest if node and node is not primary and not node.unadmitted]
         return primary, list(dict.fromkeys(others))
+
+    def may_hold(self, node: StoreNode, key: bytes) -> bool:
+        if self.is_empty:
+            return True
+        primary, others = (self.owner(key), []) if self.before is None else self.holders(key)
+        return any(each and each.id == node.id for each in [primary, *others])

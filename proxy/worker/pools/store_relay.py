@@ -1,0 +1,197 @@
+"""Any command for the node that has its keys. It goes on to its end if the client leaves."""
+
+import asyncio
+from enum import Enum, auto
+from time import perf_counter
+from typing import Final
+
+from mypy_extensions import i64
+
+from proxy.ipc.messages import Receipt
+from proxy.net import failures
+from proxy.net.failures import Failure, NodeError
+from proxy.net.stores.receivers import Source
+from proxy.worker.pools.store_command import BRIEF_WAIT, as_client_sees
+from proxy.worker.pools.store_steps import DELETES, READS, REPLACES, Effect, Overtaken, Steps
+
+# How long a write waits for every instance to have a new ring. A silent one is given up on sooner.
+RING_WAIT: Final = 8.0
+# How often a command is tried whose key changes between a look at it and the command.
+MAX_ATTEMPTS: Final = 50
+
+_running: Final[set[asyncio.Task[None]]] = set()
+
+
+class Outcome(Enum):
+    DONE = auto()
+    UNMET = auto()  # The condition is false.
+    DELETED_AGAIN = auto()  # The supervisor has deleted the keys, since the command failed.
+    QUEUED = auto()  # They will be deleted before the node is next used.
+
+
+DONE: Final = Outcome.DONE
+
+
+class Relay(Steps):
+    """A subclass gives the command's bytes, and keeps what it needs of the replies."""
+
+    __slots__ = ("outcome", "answered_at")
+
+    def __init__(self, key: bytes, effect: Effect) -> None:
+        Steps.__init__(self, key, effect)
+        self.outcome = DONE
+        self.answered_at = 0.0
+
+    def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        raise NotImplementedError
+
+    def takes_steps(self) -> bool:
+        """Whether `conclude` is needed even though no other node can hold the keys."""
+        return False
+
+    def drops_keys_in_doubt(self) -> bool:
+        """Whether to delete the keys if it fails, so that no node serves what it was to replace."""
+        return self.effect is REPLACES or self.effect is DELETES
+
+    async def conclude(self) -> None:
+        """The last step, once only the primary can hold the keys. It may raise as they all do."""
+        primary = self._primary
+        if self.writes and (primary.usable or self.effect is not DELETES):
+            try:
+                with self._using(primary):
+                    await (await primary.link.connection()).void_claims(self.keys)
+            except NodeError as error:
+                if self.effect is not DELETES:
+                    raise
+                return self.on_failure(error.failure)
+        self._check(None if self.effect is DELETES else primary)
+        self._send(primary, self.command_for(primary))
+
+    def route(self, now: float) -> None:
+        gate = self.pool.gate
+        if not self._find_nodes(now):
+            return
+        is_moving = len(self._others) > 0
+        if gate.view.holds_writes and (self.writes or (is_moving and not self._searches())):
+            if not self._wait(now, RING_WAIT):
+                self._fail(failures.RING_CHANGING)
+        elif now >= gate.lease and (is_moving or self._primary.usable):
+            # A write does not wait: its client may long have given up, and written elsewhere.
+            if self.writes or not self._wait(now, BRIEF_WAIT):
+                self._fail(failures.BEHIND)
+        else:
+            self._epoch = epoch = gate.epoch
+            epoch.open += 1
+            if self.writes:
+                gate.written_epoch = epoch.number
+            if is_moving or self.takes_steps():
+                self.on_detour()
+                _running.add(task := asyncio.create_task(self._take_steps()))
+                task.add_done_callback(_running.discard)
+            else:
+                self._send(self._primary, self.command_for(self._primary))
+
+    def _searches(self) -> bool:
+        return self.effect is READS and self.several is None
+
+    async def _take_steps(self) -> None:
+        self.node = self._primary
+        try:
+            if self._searches() or not await self._fetch():
+                found = await self._search()
+                if found is not None:
+                    return self._take(found[0], found[1])
+            await self.conclude()
+        except NodeError as error:
+            self._fail(as_client_sees(error.failure))
+        except Overtaken:
+            self._leave_epoch()
+            self._waiting_since = 0.0
+            self.route(perf_counter())
+
+    async def _fetch(self) -> bool:
+        """False if the key has not moved, but can be read where it is."""
+        try:
+            for other, keys in self._others.items():
+                await self._clear(other, keys)
+        except NodeError:
+            if self.writes or self.several is not None:
+                raise
+            return False
+        return True
+
+    def _take(self, source: Source, frame: bytes) -> None:
+        """End with a reply that a step has got."""
+        self.read_reply(source, frame, 0, len(frame))
+        self._on_answered(perf_counter())
+
+    def on_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        self.read_reply(source, data, start, end)
+        if not self._due:
+            self._on_answered(source.heard_at)
+
+    def on_failure(self, failure: Failure) -> None:
+        if self.drops_keys_in_doubt():  # The node may hold the old value, or get the new one late.
+            self._invalidate(self.keys, None if self.effect is DELETES else as_client_sees(failure))
+        else:
+            self._fail(as_client_sees(failure))
+
+    def _on_answered(self, now: float) -> None:
+        self.answered_at = now
+        if not self.writes or self._is_awaited(now):
+            self._end()
+        elif self.drops_keys_in_doubt():  # A key may have moved on, and this copy must not return.
+            self._invalidate(self.keys, failures.BEHIND)
+        else:
+            self.on_detour()
+            self._judge_late_change(now)
+
+    def _judge_late_change(self, now: float) -> None:
+        """A list or a counter is not deleted on a doubt. The next lease shows if it has moved."""
+        gate = self.pool.gate
+        if self._is_awaited(now):
+            self._end()
+        elif now < gate.lease:
+            router, node = self.pool.router, self._primary
+            self._invalidate(
+                [k for k in self.keys if not router.may_hold(node, k)], failures.BEHIND
+            )
+        elif not (now < self.answered_at + RING_WAIT and gate.wait(self._judge_late_change)):
+            self._fail(failures.BEHIND)
+
+    def _invalidate(self, keys: list[bytes], failure: Failure | None) -> None:
+        """Have keys deleted from the primary, now or before it is next used; then end."""
+        pool, epoch = self.pool, self._epoch
+        receipts: list[Receipt] = []
+
+        def take(receipt: Receipt) -> None:
+            receipts.append(receipt)
+            if len(receipts) < len(keys):
+                return
+            trouble = next((each.failure for each in receipts if each.failure), None)
+            if not (trouble or (epoch and pool.gate.was_awaited(epoch.number))):
+                trouble = failures.BEHIND
+            if trouble is None:
+                are_gone = all(each.statuses for each in receipts)
+                self.outcome = Outcome.DELETED_AGAIN if are_gone else Outcome.QUEUED
+            self.failure = failure or trouble
+            self._end()
+
+        self.on_detour()
+        if not keys:
+            take(Receipt(failure=failure))
+        for key in keys:
+            pool.context.outbox.invalidate(pool.name, key, take, self._primary.id, bool(failure))
+
+    def _leave_epoch(self) -> None:
+        epoch, self._epoch = self._epoch, None
+        if epoch is not None:
+            epoch.open -= 1
+
+    def _end(self) -> None:
+        self._leave_epoch()
+        self.on_done()
+
+    def _fail(self, failure: Failure) -> None:
+        self.failure = failure
+        self._end()
