@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
+    SecretStr,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -15,7 +16,7 @@ from pydantic import (
 from config.address import fits
 from config.pool import DEFAULT_POOL
 from config.sections import Section, TlsSettings, UrlPath
-from config.types import AnyCase, ListenAddress, Many, matching
+from config.types import AnyCase, ListenAddress, Many, matching, not_a_switch
 
 MAX_LISTENERS = 128
 MAX_ROUTES = 1000
@@ -46,6 +47,15 @@ class ListenerSettings(Section):
     pool: PoolName = DEFAULT_POOL
     tls: Certificates = ()
     proxy_protocol: bool = False
+    password: (
+        Annotated[SecretStr, not_a_switch("write a secret, or leave the setting out")] | None
+    ) = None
+
+    @model_validator(mode="after")
+    def _has_a_way_to_log_in(self) -> Self:
+        if self.password and self.protocol == "http":
+            raise ValueError("password: is for the protocols memcached and redis")
+        return self
 
 
 def _host_pattern(text: str) -> str:

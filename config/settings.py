@@ -1,6 +1,7 @@
 """The settings as a whole, and the rules that span their groups."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -117,8 +118,12 @@ class Settings(PoolSettings):
                 f"{prefix}protocol: {listener.protocol} does not suit the pool {listener.pool}, "
                 f"whose backend is {backend}"
             )
-        if listener.protocol != "http":
-            raise ValueError(f"{prefix}protocol: clients can speak only http so far")
+        key_prefix = self.all_pools[listener.pool].store.key_prefix
+        if listener.protocol == "memcached" and re.search(r"[\0- \x7f]", key_prefix):
+            raise ValueError(
+                f"{prefix}protocol: memcached's commands cannot carry the spaces or control "
+                f"characters in {self.of_pool(listener.pool, 'store.key_prefix')}"
+            )
         if listener.proxy_protocol and not self.trusted_proxies:
             raise ValueError(f"{prefix}proxy_protocol: list the balancers in trusted_proxies")
 
@@ -176,6 +181,14 @@ class Settings(PoolSettings):
                 yield f"{setting} is for the pool default, which gets no requests"
             elif name not in reached:
                 yield f"no listener or route leads to the pool {name}"
+        for prefix, listener in self.all_listeners.items():
+            if not (
+                listener.protocol == "http" or listener.password or listener.listen.is_loopback
+            ):
+                yield (
+                    f"anyone who can reach {listener.listen} can read and write the pool "
+                    f"{listener.pool}, since {prefix}password is not set"
+                )
         for (one, first), (other, later) in itertools.combinations(enumerate(self.routes), 2):
             if first.pool != later.pool and first.hides(later):
                 yield f"routes[{other}] is never used, since routes[{one}] matches first"

@@ -122,6 +122,8 @@ def _ring(out: Writer, pool: Pool) -> Iterator[Family]:
         ["code"],
         {502: 0, 503: 0, 504: 0} | counters.local_statuses,
     )
+    text = "Commands from clients that speak memcached's protocol or Redis's."
+    yield out.family("commands_total", text, ["command"], counters.commands)
     yield out.family(
         "ring_info",
         "The ring's identity.",

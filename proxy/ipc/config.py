@@ -27,6 +27,8 @@ class ListenerConfig:
     proxy_protocol: bool = False
     routing: str = ""  # a digest of which caches it leads to
     is_handoff: bool = False
+    protocol: str = "http"
+    password: bytes = field(default=b"", repr=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class StorePoolConfig(PoolConfig):
     key_prefix: bytes
     max_value: int
     login: Login
+    allow_flush: bool
+    split_transactions: bool
 
 
 @dataclass(frozen=True)

@@ -69,16 +69,21 @@ class NodeCounters:
 
 
 class PoolCounters:
-    __slots__ = ("local_statuses", "key_fallbacks")
+    __slots__ = ("local_statuses", "key_fallbacks", "commands")
 
     def __init__(self) -> None:
         self.local_statuses: dict[int, int] = {}
         self.key_fallbacks = 0
+        self.commands: dict[str, int] = {}
 
     def count_answer(self, status: int) -> None:
         _count(self.local_statuses, status, 1)
 
+    def count_command(self, name: str) -> None:
+        _count(self.commands, name, 1)
+
     def add(self, other: "PoolCounters") -> None:
+        _add_up(self.commands, other.commands)
         _add_up(self.local_statuses, other.local_statuses)
         self.key_fallbacks += other.key_fallbacks
 

@@ -10,6 +10,7 @@ import contextlib
 import select
 import socket
 import struct
+import sys
 from collections.abc import Callable
 from typing import Final, cast
 
@@ -149,6 +150,14 @@ class Connection:
         if (sock := self.transport.get_extra_info("socket")) and sock.fileno() >= 0:
             with contextlib.suppress(OSError):  # macOS refuses if the other end has reset it.
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def keep_alive(self) -> None:
+        """Have the kernel find out if the other end vanishes while the connection is idle."""
+        if (sock := self.transport.get_extra_info("socket")) and sock.fileno() >= 0:
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                if sys.platform == "linux":
+                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 300)
 
     def was_reset(self) -> bool:
         sock = self.transport.get_extra_info("socket")

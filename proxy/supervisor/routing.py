@@ -19,5 +19,6 @@ def routings_of(settings: Settings) -> dict[str, str]:
     return {
         str(listener.listen): f"{digest}/{listener.pool if listener.pool in caches else ''}"
         for listener in settings.all_listeners.values()
-        if listener.pool in caches or any(pool for _, _, pool in routes)
+        if listener.protocol == "http"
+        and (listener.pool in caches or any(pool for _, _, pool in routes))
     }

@@ -53,6 +53,8 @@ def _listeners(settings: Settings) -> dict[str, ListenerConfig]:
             read_certificates(f"{prefix}tls", listener.tls),
             listener.proxy_protocol,
             routings.get(str(listener.listen), ""),
+            protocol=listener.protocol,
+            password=listener.password.get_secret_value().encode() if listener.password else b"",
         )
         for prefix, listener in settings.all_listeners.items()
     }

@@ -24,7 +24,7 @@ class Budget:
     """
 
     def __init__(self) -> None:
-        self.room = 0
+        self.size = self.room = 0
 
     def reserve(self, size: int) -> bool:
         if size > self.room:

@@ -19,7 +19,6 @@ class Worker:
         self.pools: dict[str, Pool] = {}
         self.listeners: dict[str, Listener] = {}
         self._leaving: list[Pool] = []  # They finish the requests that they have.
-        self._max_held_bytes = 0
 
     def configure(self, config: WorkerConfig) -> None:
         """Handle new requests by these settings. New pools need a snapshot before the next turn."""
@@ -37,8 +36,8 @@ class Worker:
             self.pools[name].former_routes = config.former_routes.get(name, ())
         self._configure_listeners(config)
         context.access_log = (context.access_log or []) if config.access_log else None
-        context.budget.room += config.max_held_bytes - self._max_held_bytes
-        self._max_held_bytes = config.max_held_bytes
+        context.budget.room += config.max_held_bytes - context.budget.size
+        context.budget.size = config.max_held_bytes
 
     def _revive_or_build(self, name: str, config: PoolConfig) -> Pool:
         """The requests that a leaving pool still has must follow its new snapshots too."""
@@ -77,7 +76,7 @@ class Worker:
     def sweep(self, now: float) -> None:
         """Enforce every deadline."""
         context, pools = self.context, [*self.pools.values(), *self._leaving]
-        context.date, context.budget.room = date_field(), self._max_held_bytes
+        context.date, context.budget.room = date_field(), context.budget.size
         context.outbox.sweep()
         for pool in pools:
             pool.begin_sweep(now)

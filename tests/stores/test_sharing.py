@@ -2,34 +2,14 @@
 
 import itertools
 import json
-import socket
 import subprocess
 
 import pytest
 
 from ring import KetamaPlacement, Ring
-from tests.support.processes import MissingProgram, Server, free_port, require
+from tests.support.processes import MissingProgram, free_port, require
 from tests.support.proxy import Proxy
-from tests.support.stores import Memcached
-
-
-class Twemproxy(Server):
-    def __init__(self, weights, key_hash):
-        super().__init__()
-        pool = {"listen": self.address, "hash": key_hash, "distribution": "ketama"}
-        lines = ["pool:", *(f"  {name}: {value}" for name, value in pool.items()), "  servers:"]
-        lines += [f"   - {address}:{weight}" for address, weight in weights.items()]
-        (self.directory / "pool.yml").write_text("\n".join(lines) + "\n")
-
-    def command(self):
-        stats = ["-a", "127.0.0.1", "-s", free_port()]
-        return [require("nutcracker", "nutcracker"), "-c", "pool.yml", *stats]
-
-    def write(self, keys):
-        with socket.create_connection(("127.0.0.1", self.port), 30) as sock:
-            for key in keys:
-                sock.sendall(f"set {key} 0 0 {len(key)}\r\n{key}\r\n".encode())
-                assert sock.recv(100) == b"STORED\r\n"
+from tests.support.stores import Memcached, Twemproxy
 
 
 def write_with_pylibmc(weights, keys):

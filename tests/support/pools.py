@@ -37,6 +37,8 @@ def read_all(proxy, keys=KEYS):
 class Pool:
     """A store for each of `names`, and a proxy that has those in `members`."""
 
+    kind_of_proxy = Proxy
+
     def __init__(self, run, kind, names, members=None, **settings):
         self.stores = {name: kind() for name in names}
         run(*self.stores.values())
@@ -45,7 +47,7 @@ class Pool:
         self.proxy = self.start_proxy(run, members or names)
 
     def start_proxy(self, run, members):
-        return run(Proxy(self.nodes(members), **self.settings))
+        return run(self.kind_of_proxy(self.nodes(members), **self.settings))
 
     def nodes(self, names):
         return {name: self.stores[name].address for name in names}
@@ -84,7 +86,7 @@ class SharedPool(Pool):
         self.etcd_cable = run(Cable(self.etcd.port))
         self.cables = {name: run(Cable(store.port)) for name, store in self.stores.items()}
         self.first, self.second = (
-            run(Proxy(self.nodes(members), state=on(way), **self.settings))
+            run(self.kind_of_proxy(self.nodes(members), state=on(way), **self.settings))
             for way in (self.etcd_cable, self.etcd)
         )
         return self.second

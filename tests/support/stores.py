@@ -4,7 +4,7 @@ import socket
 from base64 import b64encode
 from urllib.parse import unquote_to_bytes
 
-from tests.support.processes import Server, require, wait_until
+from tests.support.processes import Server, free_port, require, wait_until
 
 STAMP, COUNT = b"ringproxy:\0ringproxy-stamp", b"ringproxy:\0ringproxy-count"
 
@@ -111,3 +111,22 @@ class Redis(Server):
 
     def keys(self):
         return _users(self.say((b"KEYS", b"*")).split(b"\r\n")[2::2])
+
+
+class Twemproxy(Server):
+    def __init__(self, weights, key_hash, cpus=None, **settings):
+        super().__init__(cpus=cpus)
+        pool = {"listen": self.address, "hash": key_hash, "distribution": "ketama"} | settings
+        lines = ["pool:", *(f"  {name}: {value}" for name, value in pool.items()), "  servers:"]
+        lines += [f"   - {address}:{weight}" for address, weight in weights.items()]
+        (self.directory / "pool.yml").write_text("\n".join(lines) + "\n")
+
+    def command(self):
+        stats = ["-a", "127.0.0.1", "-s", free_port()]
+        return [require("nutcracker", "nutcracker"), "-c", "pool.yml", *stats]
+
+    def write(self, keys):
+        with socket.create_connection(("127.0.0.1", self.port), 30) as sock:
+            for key in keys:
+                sock.sendall(f"set {key} 0 0 {len(key)}\r\n{key}\r\n".encode())
+                assert sock.recv(100) == b"STORED\r\n"

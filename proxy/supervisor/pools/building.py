@@ -43,6 +43,8 @@ def pool_config(name: str, instance: Settings, via: bytes) -> PoolConfig:
             key_prefix=settings.store.key_prefix.encode(),
             max_value=int(settings.store.max_value_bytes),
             login=login_of(settings),
+            allow_flush=settings.store.allow_flush,
+            split_transactions=settings.store.split_transactions,
         )
     return HttpPoolConfig(
         **asdict(common),

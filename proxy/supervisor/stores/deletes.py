@@ -1,17 +1,18 @@
-"""Deleting a key from a store for a worker, now or before the store is next used."""
+"""Deleting for a worker: a key, now or before its store is next used; or every key, now."""
 
 import asyncio
 from collections.abc import Callable
 
 from proxy.ipc.messages import Invalidation, Receipt
 from proxy.net import failures
-from proxy.net.failures import unfit
+from proxy.net.failures import NodeError, unfit
 from proxy.supervisor.hints.accounts import Account
 from proxy.supervisor.invalidation.invalidator import Invalidator
 from proxy.supervisor.invalidation.replayer import Replayer
 from proxy.supervisor.invalidation.sharing import Outcome
 from proxy.supervisor.stores.cluster import StoreCluster
 
+FLUSH = "a client has asked for a flush"
 OVERFLOW = "it has missed more deletes than the journal keeps"
 
 
@@ -20,13 +21,37 @@ class Deletes(Invalidator):
 
     def __init__(self, cluster: StoreCluster) -> None:
         super().__init__(cluster, DeleteReplayer(cluster))
+        self._flushing = asyncio.Lock()
 
     async def _deliver(self, message: Invalidation) -> Receipt:
-        assert message.store is not None
+        if message.store is None:
+            return await self._flush()
         receipt = await self._delete(message.store, message.payload, message.is_optional)
         # The worker chose the store by its ring, and must learn if that has been replaced.
         is_sound = receipt.failure or await self._cluster.confirm_ring()
         return receipt if is_sound else Receipt(failure=failures.BEHIND)
+
+    async def _flush(self) -> Receipt:
+        """It is done only if every node has been wiped while no key could move."""
+        cluster = self._cluster
+        epoch = cluster.layout.membership.epoch
+
+        def check() -> None:
+            membership = cluster.layout.membership
+            if membership.transition or membership.epoch != epoch or not cluster.is_agreed:
+                raise unfit("keys are moving between nodes; flush when they have moved")
+
+        try:
+            async with self._flushing:
+                check()
+                stores = {n: cluster.usable_endpoint(n) for n in cluster.layout.membership.by_name}
+                for name, endpoint in stores.items():
+                    await cluster.clients.wipe(name, endpoint, "flush", FLUSH, check)
+                is_sure = await cluster.confirm_ring()
+                check()
+        except NodeError as error:
+            return Receipt(failure=error.failure)
+        return Receipt() if is_sure else Receipt(failure=failures.BEHIND)
 
     async def _delete(self, store: str, key: bytes, is_optional: bool) -> Receipt:
         member = self._cluster.layout.membership.by_store.get(store)

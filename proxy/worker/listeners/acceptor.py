@@ -15,6 +15,7 @@ from proxy.protocols.http1.addresses import read_ip
 from proxy.worker.context import Context
 from proxy.worker.listeners.downstream import Downstream
 from proxy.worker.listeners.listener import Listener
+from proxy.worker.listeners.native import NativeDownstream
 
 MAX_PER_TURN: Final = 128
 # Connections past the limit are told so. Past this many more, they are dropped without a word.
@@ -74,7 +75,11 @@ class Acceptor:
                     "ssl_handshake_timeout": listener.clients.head_timeout,
                     "ssl_shutdown_timeout": listener.clients.body_timeout,
                 }
-            client: Any = Downstream(context, listener, client_ip, b"https" if tls else b"http")
+            client: Any
+            if listener.config.protocol == "http":
+                client = Downstream(context, listener, client_ip, b"https" if tls else b"http")
+            else:
+                client = NativeDownstream(context, listener, client_ip)
             await self._loop.connect_accepted_socket(lambda: client, sock, **tls)
         except OSError:
             pass  # such as a TLS handshake that fails

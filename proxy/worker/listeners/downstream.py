@@ -17,12 +17,8 @@ from proxy.protocols.scanning import CR, joined
 from proxy.worker.context import Context
 from proxy.worker.exchanges.access_log import format_line
 from proxy.worker.exchanges.exchange import BODY, Client, State
-from proxy.worker.listeners.listener import Listener
+from proxy.worker.listeners.listener import LINGER_QUIET, LINGER_TOTAL, Listener
 from proxy.worker.pools.http_pool import HttpPool
-
-# How long a closing connection is read from: since its last byte, and in all.
-LINGER_QUIET: Final = 2
-LINGER_TOTAL: Final = 30
 
 _PEER_CLOSED: Final = getattr(select, "POLLRDHUP", select.POLLHUP)
 
@@ -58,6 +54,7 @@ class Downstream(Client):
         listener = self._listener
         # With the PROXY protocol newly on, the trusted address may be a TCP balancer's.
         is_alike = self._came_by_proxy == listener.config.proxy_protocol
+        is_alike = is_alike and listener.config.protocol == "http"
         is_alike = is_alike and (self._scheme == b"http") == (listener.tls is None)
         self.config, self.is_last = listener.clients, listener.is_closing or not is_alike
         trusted = self.config.trusted if is_alike else Networks()

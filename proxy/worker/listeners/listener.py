@@ -14,6 +14,9 @@ log: Final = logging.getLogger(__name__)
 COMPLAINT_INTERVAL: Final = 5.0
 # A client that is busy may be sending a request just now, and should not find it closed.
 LAST_IDLE_SECONDS: Final = 1.0
+# How long a closing connection is read from: since its last byte, and in all.
+LINGER_QUIET: Final = 2
+LINGER_TOTAL: Final = 30
 
 
 class Listener:

@@ -1,0 +1,77 @@
+"""A client's command for one node."""
+
+from typing import Final
+
+from proxy.net import failures
+from proxy.net.failures import Failure
+from proxy.worker.exchanges.failures import answer_to
+from proxy.worker.exchanges.native.pipeline import LARGE, Pipeline
+from proxy.worker.pools.store_relay import Relay
+from proxy.worker.pools.store_steps import Effect
+
+LOAD_BITS: Final = 12
+_ANSWERED: Final = 200  # Metrics count by HTTP's statuses.
+
+
+class Call(Relay):
+    """A subclass's `read_reply` sets `reply`."""
+
+    __slots__ = (
+        "pipeline",
+        "reply",
+        "slot",
+        "salt",
+        "sent",
+        "received",
+        "_load",
+        "_started",
+        "_detours",
+    )
+
+    def __init__(self, pipeline: Pipeline, key: bytes, effect: Effect) -> None:
+        Relay.__init__(self, key, effect)
+        self.pipeline = pipeline
+        self.reply = b""
+        self.slot = self.sent = self.received = self._load = 0
+        self.salt = 0  # for cas tokens: that of the node, as it was when it was asked
+        self._started = pipeline.now
+        self._detours = False
+
+    def reply_to_failure(self, failure: Failure) -> bytes:
+        raise NotImplementedError
+
+    def start(self, size: int) -> None:
+        """`size` is that of the client's command."""
+        pipeline = self.pipeline
+        self.sent, self._load = size, 1 + (size >> LOAD_BITS)
+        self.slot = pipeline.reserve(self._load, self.writes)
+        pipeline.pool.run(self, pipeline.now)
+
+    def may_repeat(self) -> bool:
+        """Only a read, and only if it cannot then see what its client has written since."""
+        return self.pipeline.last_write < self.slot
+
+    def on_detour(self) -> None:
+        if not self._detours:
+            self._detours = True
+            self.pipeline.note_detour(self.keys, 1)
+
+    def on_done(self) -> None:
+        self.received = size = len(self.reply)
+        if size >= LARGE and not (self.writes or self.pipeline.has_room_for(size)):
+            self.failure = failures.NO_MEMORY
+        self.wind_up()
+        failure = self.failure
+        reply = self.reply if failure is None else self.reply_to_failure(failure)
+        self.pipeline.answer(self.slot, self._load, reply)
+
+    def wind_up(self) -> None:
+        """Count the call, and let later commands for its keys go on."""
+        if self._detours:
+            self.pipeline.note_detour(self.keys, -1)
+        node = self.node
+        if self.failure is not None:
+            self.pool.counters.count_answer(answer_to(self.failure).status)
+        elif node is not None and self.answered_at:
+            seconds = self.answered_at - self._started
+            node.counters.count_response(_ANSWERED, seconds, self.sent, self.received)

@@ -1,0 +1,94 @@
+"""memcached's get, gets, gat and gats. Nodes are asked with `mg`, which shows up a placeholder."""
+
+from typing import Final
+
+from mypy_extensions import i64
+
+from proxy.net.failures import Cause, Failure
+from proxy.net.stores.memcached_text import meta_command
+from proxy.net.stores.receivers import Source
+from proxy.protocols.memcached.replies import HIT_FLAGS, classic_hit, is_value
+from proxy.protocols.memcached.requests import Request
+from proxy.worker.exchanges.native.call import Call
+from proxy.worker.exchanges.native.pipeline import Pipeline
+from proxy.worker.exchanges.native.spread import Part, Spread
+from proxy.worker.pools.store_link import StoreNode
+from proxy.worker.pools.store_steps import CHANGES, PINS, READS
+
+END: Final = b"END\r\n"
+_OUR_OWN: Final = (Cause.NOT_NOW, Cause.BUSY, Cause.NO_RESOURCES, Cause.TOO_LARGE)
+
+
+def error_for(failure: Failure) -> bytes:
+    side = b"CLIENT" if failure.cause is Cause.BAD_KEY else b"SERVER"
+    return b"%b_ERROR %b\r\n" % (side, " ".join(failure.text.split()).encode())
+
+
+def is_miss(failure: Failure) -> bool:
+    """A read from a dead node is one."""
+    return failure.cause not in _OUR_OWN
+
+
+class Get(Call):
+    """The usual case: a `get` of one key."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, pipeline: Pipeline, key: bytes, name: bytes) -> None:
+        Call.__init__(self, pipeline, key, READS)
+        self._name = name
+
+    def command_for(self, node: StoreNode) -> bytes:
+        return meta_command(b"mg", self.key, HIT_FLAGS)
+
+    def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        self.reply = _hit(self, self._name, data, start, end) + END
+
+    def reply_to_failure(self, failure: Failure) -> bytes:
+        return END if is_miss(failure) else error_for(failure)
+
+
+class GetMany(Spread):
+    def __init__(
+        self, pipeline: Pipeline, request: Request, keys: list[bytes], names: list[bytes]
+    ) -> None:
+        verb, flags = request.verb, HIT_FLAGS
+        effect = CHANGES if verb.touches else PINS if verb.gives_token else READS
+        Spread.__init__(self, pipeline, keys, effect)
+        if verb.gives_token:
+            flags += b" c"
+        self._flags = flags + b" T" + request.words[1] if verb.touches else flags
+        self._names = names
+        self._hits = [b""] * len(keys)
+
+    def sets_moving_keys_apart(self) -> bool:
+        return True
+
+    def prepare(self, part: Part) -> None:
+        part.replies = len(part.indexes)
+
+    def command_for(self, part: Part) -> bytes:
+        return b"".join([meta_command(b"mg", key, self._flags) for key in part.keys])
+
+    def take(self, part: Part, number: int, data: bytes, start: i64, end: i64) -> None:
+        index = part.indexes[number]
+        self._hits[index] = _hit(part, self._names[index], data, start, end)
+
+    def on_part_failed(self, failure: Failure) -> None:
+        if not is_miss(failure):
+            Spread.on_part_failed(self, failure)
+
+    def reply(self) -> bytes:
+        if self.failure is not None:
+            return error_for(self.failure)
+        self._hits.append(END)
+        return b"".join(self._hits)
+
+
+def _hit(call: Call, name: bytes, data: bytes, start: i64, end: i64) -> bytes:
+    """Empty for a miss."""
+    node = call.node
+    assert node is not None
+    hit = classic_hit(name, data, start, end, call.salt) if is_value(data, start) else b""
+    node.counters.count_lookup(len(hit) > 0)
+    return hit

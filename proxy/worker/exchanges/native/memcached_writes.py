@@ -1,0 +1,207 @@
+"""memcached's other commands on one key, classic and meta."""
+
+import asyncio
+import random
+from typing import Final
+
+from mypy_extensions import i64
+
+from proxy.net import failures
+from proxy.net.failures import Failure, NodeError
+from proxy.net.stores.memcached_text import meta_command
+from proxy.net.stores.receivers import Source
+from proxy.protocols.memcached.meta import Meta
+from proxy.protocols.memcached.replies import is_placeholder
+from proxy.protocols.memcached.requests import CAS, DELETE, SET, STORE, Request
+from proxy.protocols.memcached.words import salted
+from proxy.protocols.scanning import line_end
+from proxy.worker.exchanges.native.call import Call
+from proxy.worker.exchanges.native.memcached_reads import error_for, is_miss
+from proxy.worker.exchanges.native.pipeline import Pipeline
+from proxy.worker.pools.store_link import StoreNode
+from proxy.worker.pools.store_relay import DONE, MAX_ATTEMPTS
+from proxy.worker.pools.store_steps import CHANGES, DELETES, PINS, READS, REPLACES, Effect
+
+_NOT_FOUND: Final = b"NOT_FOUND\r\n"
+_NOT_STORED: Final = b"NOT_STORED\r\n"
+_NOT_A_NUMBER: Final = b"CLIENT_ERROR cannot"
+_NOT_DONE: Final = (b"NOT_", b"EX", b"NF", b"NS", _NOT_A_NUMBER)
+
+
+class _Careful(Call):
+    """A move may put its placeholder at any absent key, and memcached takes that for a value.
+
+    So while the key may be moving, the command follows a look at it, and holds only for what was
+    seen. It is sent again only if its reply says that it has done nothing.
+    """
+
+    __slots__ = ()
+
+    def is_careful(self) -> bool:
+        """Whether a placeholder could change the result."""
+        raise NotImplementedError
+
+    def frame_if_absent(self) -> bytes:
+        """What a node says if it lacks the key. Empty if the command then makes it."""
+        raise NotImplementedError
+
+    def command_with_token(self, token: bytes) -> bytes:
+        """The command, for that version of the key only. Empty if a placeholder would refuse it."""
+        raise NotImplementedError
+
+    def takes_steps(self) -> bool:
+        return self.pool.gate.view.preparing and self.is_careful()
+
+    async def conclude(self) -> None:
+        primary, tried, frame = self._primary, b"", b""
+        if not (self.is_careful() and primary.usable):
+            return await Call.conclude(self)
+        for attempt in range(MAX_ATTEMPTS):
+            with self._using(primary):
+                self.salt, store = primary.link.salt, await primary.link.connection()
+                ((item, token),) = await store.look([self.key])
+                self._check(primary)
+                if item is None and token:
+                    await store.swap([(self.key, token, None)])
+                    continue
+                if item is None and self.frame_if_absent():
+                    return self._take(store, self.frame_if_absent())
+                if token and token == tried:
+                    return self._take(store, frame)
+                guarded, tried = self.command_with_token(token) if token else b"", token
+                try:
+                    command = guarded or self.command_for(primary)
+                    (frame,) = await store.ask([command], writes=True, as_frames=True)
+                except NodeError as error:
+                    return self.on_failure(error.failure)
+            may_be_misled = bool(guarded) or item is None or frame.startswith(_NOT_A_NUMBER)
+            if not (may_be_misled and frame.startswith(_NOT_DONE)):
+                return self._take(store, frame)
+            await asyncio.sleep(random.uniform(0, attempt / 1000))
+        raise NodeError(failures.CONTENDED)
+
+
+class Classic(_Careful):
+    __slots__ = ("_request",)
+
+    def __init__(self, pipeline: Pipeline, key: bytes, request: Request) -> None:
+        verb = request.verb
+        Call.__init__(
+            self, pipeline, key, REPLACES if verb is SET else DELETES if verb is DELETE else CHANGES
+        )
+        self._request = request
+        request.words[1] = key
+        self.reply = _NOT_FOUND  # which stands if a delete is left for a node that is away
+
+    def command_for(self, node: StoreNode) -> bytes:
+        words = self._request.words
+        if self._request.verb is CAS:
+            words = [*words[:5], salted(words[5], node.link.salt)]
+        return b"%b\r\n%b" % (b" ".join(words), self._request.value)
+
+    def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        self.reply = data[start:end]
+
+    def reply_to_failure(self, failure: Failure) -> bytes:
+        return b"" if self._request.noreply else error_for(failure)
+
+    def on_done(self) -> None:
+        request = self._request
+        if request.noreply:
+            self.reply = b""
+            is_unheard = self.failure is not None and self.outcome is DONE
+            if is_unheard and request.verb.name not in ("add", "touch", "delete"):
+                forget(self.pipeline, self.key)
+        Call.on_done(self)
+
+    def is_careful(self) -> bool:
+        return self.effect is not REPLACES
+
+    def frame_if_absent(self) -> bytes:
+        verb = self._request.verb
+        if verb.kind is not STORE or verb is CAS:
+            return _NOT_FOUND
+        return b"" if verb.name == "add" else _NOT_STORED
+
+    def command_with_token(self, token: bytes) -> bytes:
+        name, words, value = self._request.verb.name, self._request.words, self._request.value
+        if name == "replace":
+            return b"cas %b %b\r\n%b" % (b" ".join(words[1:]), token, value)
+        if name in ("append", "prepend"):
+            mode = b"A" if name == "append" else b"P"
+            return meta_command(b"ms", self.key, b" %b M%b C%b" % (words[4], mode, token)) + value
+        return meta_command(b"md", self.key, b" C" + token) if name == "delete" else b""
+
+    def _take(self, source: Source, frame: bytes) -> None:
+        done = b"DELETED\r\n" if self.effect is DELETES else b"STORED\r\n"
+        Call._take(self, source, {b"HD\r\n": done, b"NS\r\n": _NOT_STORED}.get(frame, frame))
+
+
+def forget(pipeline: Pipeline, key: bytes) -> None:
+    """Delete a key whose write has failed, as memcached does, lest its old value be served."""
+    request = Request(DELETE, [b"delete", key])
+    request.noreply = True
+    Classic(pipeline, key, request).start(0)
+
+
+class MetaCall(_Careful):
+    __slots__ = ("_meta", "_value")
+
+    def __init__(self, pipeline: Pipeline, key: bytes, meta: Meta, value: bytes) -> None:
+        Call.__init__(self, pipeline, key, _effect_of(meta))
+        self._meta, self._value = meta, value
+        if self.effect is DELETES:
+            self.reply = meta.reply([b"NF"], b"", 0)
+
+    def command_for(self, node: StoreNode) -> bytes:
+        self.salt = node.link.salt
+        return self._command(b"")
+
+    def _command(self, more: bytes) -> bytes:
+        meta, value = self._meta, self._value
+        size = b" %d" % (len(value) - 2) if meta.verb == b"ms" else b""
+        return meta_command(meta.verb, self.key, size + meta.for_node(self.salt) + more) + value
+
+    def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        meta, after = self._meta, line_end(data, start)
+        words, value = data[start:after].split(b" "), data[after + 2 : end]
+        if meta.verb == b"mg" and self.node is not None:
+            if b"N" not in meta.flags and is_placeholder(words, int(b"s0" not in words)):
+                words, value = [b"EN"], b""
+            self.node.counters.count_lookup(words[0] != b"EN")
+        self.reply = meta.reply(words, value, self.salt) if len(words[0]) == 2 else data[start:end]
+
+    def reply_to_failure(self, failure: Failure) -> bytes:
+        if self._meta.verb in (b"mg", b"me") and is_miss(failure):
+            return self._meta.reply([b"EN"], b"", 0)
+        return error_for(failure)
+
+    def is_careful(self) -> bool:
+        return self._meta.verb not in (b"mg", b"me") and self.effect is not REPLACES
+
+    def frame_if_absent(self) -> bytes:
+        flags, mode = self._meta.flags, self._meta.flags.get(b"M", b"S")
+        if self._meta.verb != b"ms":
+            return b"" if self._meta.verb == b"ma" and b"N" in flags else b"NF\r\n"
+        if mode == b"E" or (mode == b"A" and b"N" in flags):
+            return b""
+        code = b"NF" if b"C" in flags and mode in b"SR" else b"NS"
+        return code + (b" c0\r\n" if b"c" in flags else b"\r\n")
+
+    def command_with_token(self, token: bytes) -> bytes:
+        meta = self._meta
+        is_refused = meta.verb == b"ma" or meta.flags.get(b"M") == b"E" or b"C" in meta.flags
+        return b"" if is_refused else self._command(b" C" + token)
+
+
+def _effect_of(meta: Meta) -> Effect:
+    verb, flags = meta.verb, meta.flags.keys()
+    if verb in (b"mg", b"me"):
+        if not flags.isdisjoint([b"N", b"R", b"T"]):
+            return CHANGES
+        return PINS if b"c" in flags else READS
+    if verb == b"ma" or b"C" in flags or meta.flags.get(b"M", b"S") != b"S":
+        return CHANGES
+    if verb == b"ms":
+        return REPLACES
+    return DELETES if flags.isdisjoint([b"I", b"x"]) else CHANGES

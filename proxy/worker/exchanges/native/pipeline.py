@@ -1,0 +1,111 @@
+"""One client's commands in flight, and their replies until those before them have been sent."""
+
+from typing import Final
+
+from proxy.net.connection import Connection
+from proxy.worker.context import Context
+from proxy.worker.pools.store_pool import StorePool
+
+# The load that a client may have in flight. Each key counts 1, and so does each 4 KiB it sends.
+FIRST_WINDOW: Final = 16
+MAX_WINDOW: Final = 256
+# No command is started while the replies that a client has yet to take come to this.
+MAX_UNTAKEN: Final = 16 << 20
+# From this size on, what a client holds needs room in the worker's budget.
+LARGE: Final = 64 << 10
+_SLOT_COST: Final = 48
+_MOST_AT_ONCE: Final = 256 << 10
+
+
+class Pipeline:
+    """Each command has a numbered **slot** for its reply, which may be empty."""
+
+    def __init__(self, connection: Connection, context: Context, pool: StorePool) -> None:
+        self.pool = pool
+        self.now = 0.0  # when the connection began on this turn's commands
+        self.load = 0
+        self.held = 0  # bytes
+        self.last_write = -1  # its slot
+        self.is_flush_due = False
+        self._connection = connection
+        self._turn = context.turn
+        self._budget = context.budget
+        self._window = FIRST_WINDOW
+        self._detoured: dict[bytes, int] = {}
+        self._replies: list[bytes | None] = []
+        self._first_slot = 0
+        self._taken = 0  # of `_replies`
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._replies
+
+    @property
+    def may_start(self) -> bool:
+        return self.load < self._window and (
+            self.held < LARGE or (self.held < MAX_UNTAKEN and self._budget.room > 0)
+        )
+
+    def must_wait(self, key: bytes) -> bool:
+        """Whether a command for the key would overtake an earlier one."""
+        return len(self._detoured) > 0 and key in self._detoured
+
+    def any_must_wait(self, keys: list[bytes]) -> bool:
+        return len(self._detoured) > 0 and not self._detoured.keys().isdisjoint(keys)
+
+    def note_detour(self, keys: list[bytes], change: int) -> None:
+        for key in keys:
+            self._detoured[key] = count = self._detoured.get(key, 0) + change
+            if not count:
+                del self._detoured[key]
+
+    def reserve(self, load: int, writes: bool) -> int:
+        slot = self._first_slot + len(self._replies)
+        self._replies.append(None)
+        self.load += load
+        if writes:
+            self.last_write = slot
+        return slot
+
+    def answer(self, slot: int, load: int, reply: bytes) -> None:
+        self._replies[slot - self._first_slot] = reply
+        self.load -= load
+        size = len(reply)
+        self.hold(size + _SLOT_COST)
+        # Nobody knows a reply's size before it comes, so the window goes by those that have.
+        if size >= LARGE * load > 0:
+            self._window = max(1, min(self._window + 1, MAX_UNTAKEN * load // size))
+        elif self._window < MAX_WINDOW:
+            self._window = min(MAX_WINDOW, self._window + load)
+        if not self.is_flush_due:
+            self.is_flush_due = True
+            self._turn.flush_later(self._connection)
+
+    def say(self, reply: bytes) -> None:
+        self.answer(self.reserve(0, False), 0, reply)
+
+    def has_room_for(self, size: int) -> bool:
+        """For a large reply that could be asked for again. No client may take the whole budget."""
+        return size <= self._budget.room and self.held < self._budget.size // 2
+
+    def hold(self, size: int) -> None:
+        self.held += size
+        self._budget.hold(size)
+
+    def take(self) -> bytes:
+        """Some of the replies that are next, if any are in."""
+        replies, start, size = self._replies, self._taken, 0
+        ready: list[bytes] = []
+        for index in range(start, len(replies)):
+            reply = replies[index]
+            if reply is None or size >= _MOST_AT_ONCE:
+                break
+            ready.append(reply)
+            replies[index] = b""
+            size += len(reply)
+        self._taken = taken = start + len(ready)
+        self.hold(-size - _SLOT_COST * len(ready))
+        if 2 * taken >= len(replies) and taken:
+            self._replies = replies[taken:] if taken < len(replies) else []
+            self._first_slot, self._taken = self._first_slot + taken, 0
+        return ready[0] if len(ready) == 1 else b"".join(ready)

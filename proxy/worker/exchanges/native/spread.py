@@ -1,0 +1,126 @@
+"""A client's command whose keys may be on several nodes. Each node gets one part."""
+
+from time import perf_counter
+
+from mypy_extensions import i64
+
+from proxy.net import failures
+from proxy.net.failures import Failure
+from proxy.net.stores.receivers import Source
+from proxy.worker.exchanges.native.call import LOAD_BITS, Call
+from proxy.worker.exchanges.native.pipeline import LARGE, Pipeline
+from proxy.worker.pools.store_link import StoreNode
+from proxy.worker.pools.store_steps import PINS, READS, Effect
+
+
+class Spread:
+    """A subclass makes each part's command, takes its replies, and puts them together."""
+
+    def __init__(self, pipeline: Pipeline, keys: list[bytes], effect: Effect) -> None:
+        self.pipeline = pipeline
+        self.keys = keys
+        self.effect = effect
+        self.failure: Failure | None = None
+        self.slot = 0
+        self._writes = effect is not READS and effect is not PINS
+        self._load = self._open_parts = self._gathered = 0
+
+    def sets_moving_keys_apart(self) -> bool:
+        """Whether each key that is moving has a part of its own."""
+        return False
+
+    def accepts(self, groups: list[list[int]]) -> bool:
+        """Whether the keys may go to their nodes in these groups."""
+        return True
+
+    def prepare(self, part: "Part") -> None:
+        """Say how many `replies` the part gets, if not one."""
+
+    def command_for(self, part: "Part") -> bytes:
+        raise NotImplementedError
+
+    def take(self, part: "Part", number: int, data: bytes, start: i64, end: i64) -> None:
+        """One of a part's replies, of which the first has the number 0."""
+        raise NotImplementedError
+
+    def on_part_failed(self, failure: Failure) -> None:
+        self.failure = self.failure or failure
+
+    def reply(self) -> bytes:
+        raise NotImplementedError
+
+    def start(self, size: int) -> None:
+        self._load = len(self.keys) + (size >> LOAD_BITS)
+        self.slot = self.pipeline.reserve(self._load, self._writes)
+        self._open_parts = 1
+        self.distribute([index for index in range(len(self.keys))], self.pipeline.now)  # noqa: C416
+        self.end_part()
+
+    def distribute(self, indexes: list[int], now: float) -> None:
+        pool = self.pipeline.pool
+        router = pool.router
+        apart = router.before is not None and self.sets_moving_keys_apart()
+        groups = router.group(self.keys, indexes, apart)
+        if not self.accepts(groups):
+            return self.on_part_failed(failures.SCATTERED)
+        for group in groups:
+            part = Part(self, group)
+            part.grouped_by = router
+            self._open_parts += 1
+            pool.run(part, now)
+
+    def has_room_for(self, size: int) -> bool:
+        """Call for each reply before it is taken."""
+        if self.failure is not None:
+            return False
+        if self._gathered + size >= LARGE and not (
+            self._writes or self.pipeline.has_room_for(size)
+        ):
+            self.failure = failures.NO_MEMORY
+            return False
+        self._gathered += size
+        self.pipeline.hold(size)
+        return True
+
+    def end_part(self) -> None:
+        self._open_parts -= 1
+        if not self._open_parts:
+            self.pipeline.hold(-self._gathered)
+            self.pipeline.answer(self.slot, self._load, self.reply())
+
+
+class Part(Call):
+    """`indexes` are those of its keys among the spread's."""
+
+    __slots__ = ("indexes", "_spread")
+
+    def __init__(self, spread: Spread, indexes: list[int]) -> None:
+        keys = spread.keys
+        Call.__init__(self, spread.pipeline, keys[indexes[0]], spread.effect)
+        self.indexes, self._spread, self.slot = indexes, spread, spread.slot
+        spread.prepare(self)
+        if len(indexes) > 1 or self.replies > 1:
+            self.several = [keys[index] for index in indexes]
+
+    def command_for(self, node: StoreNode) -> bytes:
+        command = self._spread.command_for(self)
+        self.sent, self.salt = len(command), node.link.salt
+        return command
+
+    def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
+        size = int(end - start)
+        self.received += size
+        if self._spread.has_room_for(size):
+            self._spread.take(self, self.replies - self._due - 1, data, start, end)
+
+    def on_scattered(self) -> None:
+        """The ring has changed while it waited."""
+        self.wind_up()
+        self._spread.distribute(self.indexes, perf_counter())
+        self._spread.end_part()
+
+    def on_done(self) -> None:
+        self.wind_up()
+        if self.failure is not None:
+            self._spread.on_part_failed(self.failure)
+        self._spread.end_part()
