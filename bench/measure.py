@@ -42,7 +42,7 @@ def measure(peer: Peer, case: Case, nodes: Backends | Stores, seconds: int, core
         warm_up = run_wrk(proxy.url, case, case.warm_up_seconds, cores.load)
 
         processes = proxy.family()
-        cpu_before, idle_before = _cpu_seconds(processes), _idle_seconds()
+        cpu_before, idle_before = cpu_seconds(processes), _idle_seconds()
         started = time.monotonic()
         result = run_wrk(proxy.url, case, seconds, cores.load)
         elapsed = time.monotonic() - started
@@ -52,7 +52,7 @@ def measure(peer: Peer, case: Case, nodes: Backends | Stores, seconds: int, core
             raise CannotRun(f"a process of {peer.name} ended: {result.errors}\n{proxy.log}")
         if not result.requests:
             raise CannotRun(f"{peer.name} answered nothing: {result.errors}\n{proxy.log}")
-        cpu = _cpu_seconds(processes) - cpu_before
+        cpu = cpu_seconds(processes) - cpu_before
 
     return Sample(
         requests_per_second=result.requests / result.seconds,
@@ -64,7 +64,7 @@ def measure(peer: Peer, case: Case, nodes: Backends | Stores, seconds: int, core
     )
 
 
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
+def cpu_seconds(processes: list[psutil.Process]) -> float:
     return sum(times.user + times.system for times in (p.cpu_times() for p in processes))
 
 

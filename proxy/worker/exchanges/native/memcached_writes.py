@@ -8,6 +8,7 @@ from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
+from proxy.net.stores.base import ABSENT, StoreConnection
 from proxy.net.stores.memcached_text import meta_command
 from proxy.net.stores.receivers import Source
 from proxy.protocols.memcached.meta import Meta
@@ -59,12 +60,9 @@ class _Careful(Call):
         for attempt in range(MAX_ATTEMPTS):
             with self._using(primary):
                 self.salt, store = primary.link.salt, await primary.link.connection()
-                ((item, token),) = await store.look([self.key])
+                token = await _token_of_value(store, self.key)
                 self._check(primary)
-                if item is None and token:
-                    await store.swap([(self.key, token, None)])
-                    continue
-                if item is None and self.frame_if_absent():
+                if not token and self.frame_if_absent():
                     return self._take(store, self.frame_if_absent())
                 if token and token == tried:
                     return self._take(store, frame)
@@ -74,11 +72,20 @@ class _Careful(Call):
                     (frame,) = await store.ask([command], writes=True, as_frames=True)
                 except NodeError as error:
                     return self.on_failure(error.failure)
-            may_be_misled = bool(guarded) or item is None or frame.startswith(_NOT_A_NUMBER)
+            may_be_misled = bool(guarded) or not token or frame.startswith(_NOT_A_NUMBER)
             if not (may_be_misled and frame.startswith(_NOT_DONE)):
                 return self._take(store, frame)
             await asyncio.sleep(random.uniform(0, attempt / 1000))
         raise NodeError(failures.CONTENDED)
+
+
+async def _token_of_value(store: StoreConnection, key: bytes) -> bytes:
+    """ABSENT if there is none. No move has a value to bring by now, so its placeholder goes."""
+    for _ in range(MAX_ATTEMPTS):
+        ((item, token),) = await store.look([key])
+        if item or not token or await store.swap([(key, token, None)]) == [True]:
+            return token if item else ABSENT
+    raise NodeError(failures.CONTENDED)
 
 
 class Classic(_Careful):
