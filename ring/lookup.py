@@ -1,10 +1,16 @@
 """From a key to its owner in a table. This is the part of a ring that is compiled."""
 
+import sys
 from collections.abc import Callable
+from typing import Final
 
+from librt.strings import read_u32_le, read_u64_le
 from mypy_extensions import i64, u64
 
 from ring.table import NODE_BITS, NODE_MASK, OWNED, index_bits
+
+# Compiled code reads bytes several times as fast as shared memory, so a small table is copied.
+MAX_COPIED: Final = 1 << 20
 
 
 def fnv_position(key: bytes) -> int:
@@ -43,21 +49,36 @@ class Lookup:
         self.entries = table[: 8 * (points + 1)].cast("Q")
         self._index = table[8 * (points + 1) :].cast("I")
         self._shift: u64 = 64 - index_bits(points)
+        self._index_at: i64 = 8 * (points + 1)
+        is_copied = table.nbytes <= MAX_COPIED and sys.byteorder == "little"
+        self._copy = bytes(table) if is_copied else b""
 
-    def hash(self, key: bytes | str) -> u64:
-        data = key.encode() if isinstance(key, str) else key
-        return self._hash(hashed_part(data, self._tag) if len(self._tag) else data)
+    def hash(self, key: bytes) -> u64:
+        return self._hash(hashed_part(key, self._tag) if len(self._tag) else key)
 
     def owner(self, key: bytes | str) -> str:
         if not self._names:
             raise LookupError("the ring has no nodes")
+        return self._names[self.number(key.encode() if isinstance(key, str) else key)]
+
+    def number(self, key: bytes) -> i64:
+        """The owner's place in order of name. The ring must have nodes."""
         hashed = self.hash(key)
-        found = self._index[hashed >> self._shift]
+        found = self._slot(i64(hashed >> self._shift))
         if found & OWNED:
-            return self._names[found & NODE_MASK]
-        position = hashed >> NODE_BITS
-        entry: u64 = self.entries[found]
+            return found & NODE_MASK
+        position, entry = hashed >> NODE_BITS, self._entry(found)
         while entry >> NODE_BITS < position:
             found += 1
-            entry = self.entries[found]
-        return self._names[entry & NODE_MASK]
+            entry = self._entry(found)
+        return i64(entry & NODE_MASK)
+
+    def _slot(self, at: i64) -> i64:
+        if len(self._copy):
+            return i64(read_u32_le(self._copy, self._index_at + 4 * at))
+        return self._index[at]
+
+    def _entry(self, at: i64) -> u64:
+        if len(self._copy):
+            return read_u64_le(self._copy, 8 * at)
+        return self.entries[at]

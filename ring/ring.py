@@ -91,7 +91,9 @@ class Ring:
 
     def position(self, key: bytes | str) -> float:
         """How far round the ring a key falls, from 0 up to but excluding 1."""
-        return (self.lookup.hash(key) >> NODE_BITS) / SPACE
+        return (
+            self.lookup.hash(key.encode() if isinstance(key, str) else key) >> NODE_BITS
+        ) / SPACE
 
     def points_from(self, position: float) -> Iterator[tuple[float, str]]:
         """Each point once, clockwise from a position, as its own position and its node."""

@@ -1,5 +1,9 @@
-"""Traffic counts. Workers count from zero and hand over; the supervisor keeps the totals."""
+"""Traffic counts. Workers count from zero and hand over; the supervisor keeps the totals.
 
+A run of like events is counted in one number, which `settle` adds to the tables.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
@@ -16,6 +20,7 @@ class NodeCounters:
     __slots__ = (
         *("statuses", "durations", "seconds", "request_bytes", "response_bytes"),
         *("errors", "hits", "misses", "handoffs", "rerouted"),
+        *("_run", "_status", "_bucket", "_above", "_up_to"),
     )
 
     def __init__(self) -> None:
@@ -26,6 +31,8 @@ class NodeCounters:
         self.errors: dict[str, int] = {}
         self.hits = self.misses = self.handoffs = 0
         self.rerouted: dict[str, int] = {}
+        self._run = self._status = self._bucket = 0
+        self._above = self._up_to = 0.0
 
     @property
     def is_untouched(self) -> bool:
@@ -33,14 +40,24 @@ class NodeCounters:
         return not (self.statuses or self.errors or self.rerouted or lookups)
 
     def count_response(self, status: int, seconds: float, sent: int, received: int) -> None:
-        _count(self.statuses, status, 1)
-        bucket = 0
-        while bucket < len(DURATION_BOUNDS) and seconds > DURATION_BOUNDS[bucket]:
-            bucket += 1
-        self.durations[bucket] += 1
+        if not (status == self._status and self._above < seconds <= self._up_to):
+            self.settle()
+            bucket = 0
+            while bucket < len(DURATION_BOUNDS) and seconds > DURATION_BOUNDS[bucket]:
+                bucket += 1
+            self._status, self._bucket = status, bucket
+            self._above = DURATION_BOUNDS[bucket - 1] if bucket else -math.inf
+            self._up_to = DURATION_BOUNDS[bucket] if bucket < len(DURATION_BOUNDS) else math.inf
+        self._run += 1
         self.seconds += seconds
         self.request_bytes += sent
         self.response_bytes += received
+
+    def settle(self) -> None:
+        if self._run:
+            _count(self.statuses, self._status, self._run)
+            self.durations[self._bucket] += self._run
+            self._run = 0
 
     def count_lookup(self, is_hit: bool) -> None:
         if is_hit:
@@ -69,18 +86,27 @@ class NodeCounters:
 
 
 class PoolCounters:
-    __slots__ = ("local_statuses", "key_fallbacks", "commands")
+    __slots__ = ("local_statuses", "key_fallbacks", "commands", "_run", "_command")
 
     def __init__(self) -> None:
         self.local_statuses: dict[int, int] = {}
         self.key_fallbacks = 0
         self.commands: dict[str, int] = {}
+        self._run, self._command = 0, ""
 
     def count_answer(self, status: int) -> None:
         _count(self.local_statuses, status, 1)
 
     def count_command(self, name: str) -> None:
-        _count(self.commands, name, 1)
+        if name is not self._command:
+            self.settle()
+            self._command = name
+        self._run += 1
+
+    def settle(self) -> None:
+        if self._run:
+            _count(self.commands, self._command, self._run)
+            self._run = 0
 
     def add(self, other: "PoolCounters") -> None:
         _add_up(self.commands, other.commands)

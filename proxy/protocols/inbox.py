@@ -36,10 +36,11 @@ class Inbox:
             self._later.append(data)
             self._later_size += len(data)
 
-    def has(self, count: int) -> bool:
+    def has(self, count: i64) -> bool:
         """Whether `data` has so many bytes from `at` on."""
-        if len(self.data) - int(self.at) >= count:
-            return True
+        return i64(len(self.data)) - self.at >= count or self._gather(count)
+
+    def _gather(self, count: i64) -> bool:
         if self.size < count:
             self._let_go()
             return False
@@ -62,7 +63,7 @@ class Inbox:
         self._let_go()
         return -1
 
-    def skip(self, count: int) -> None:
+    def skip(self, count: i64) -> None:
         """Drop so many bytes, even if they have yet to come."""
         if self.has(count):
             self.at += count

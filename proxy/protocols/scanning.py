@@ -12,8 +12,8 @@ TAB: Final = 9
 LF: Final = 10
 CR: Final = 13
 SPACE: Final = 32
-_ZERO: Final = 48
-_NINE: Final = 57
+ZERO: Final = 48
+NINE: Final = 57
 
 
 def line_end(data: bytes, start: i64) -> i64:
@@ -52,13 +52,32 @@ def before_blanks(data: bytes, start: i64, end: i64) -> i64:
 
 def number_in(data: bytes, start: i64, end: i64) -> int:
     """The decimal number that `data[start:end]` is, or else -1."""
-    number = 0
+    number: i64 = 0
     for at in range(start, end):
-        digit = data[at]
-        if not _ZERO <= digit <= _NINE:
+        digit: i64 = data[at]
+        if not ZERO <= digit <= NINE:
             return -1
-        number = 10 * number + digit - _ZERO
-    return number if start < end else -1
+        if at - start < 18:
+            number = 10 * number + digit - ZERO
+    return (
+        -1 if start >= end else int(number) if end - start <= 18 else _long_number(data, start, end)
+    )
+
+
+def _long_number(data: bytes, start: i64, end: i64) -> int:
+    """`int` refuses thousands of digits, even if they are leading zeros."""
+    return int(data[start:end].lstrip(b"0")[:100] or b"0")
+
+
+def cut(data: bytes, start: i64, end: i64, likely: bytes) -> bytes:
+    """`data[start:end]`, with no new object if that is all of `data`, or a short one's equal."""
+    size: i64 = len(likely)
+    if end - start == size and size <= 16:
+        for at in range(size):
+            if data[start + at] != likely[at]:
+                return data[start:end]
+        return likely
+    return data if end - start == len(data) else data[start:end]
 
 
 def joined(first: bytes, second: bytes) -> bytes:

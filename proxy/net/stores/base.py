@@ -6,10 +6,11 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, ClassVar, Final, Self
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.net import failures
-from proxy.net.connection import Turn
+from proxy.net.connection import MAX_DEFERRED, Turn
 from proxy.net.dialing import Dialer, Endpoint, Login
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.dialect import Dialect, Item
@@ -20,7 +21,7 @@ from proxy.protocols.inbox import Inbox
 BATCH_TIMEOUT: Final = 10
 MAX_REPLY: Final = (1 << 30) + (1 << 20)
 # More than this is written at once, and not at the end of the turn.
-MAX_GATHERED: Final = 64 << 10
+MAX_GATHERED: Final = 32 << 10
 
 # The proxy's own keys follow the prefix with this, which no client's key may contain.
 RESERVED: Final = b"\x00ringproxy-"
@@ -54,8 +55,7 @@ class StoreConnection(Source):
         self.on_count: Callable[[int], None] = lambda _: None  # takes 0 if the count is missing
         self._count_command = b""
         self._way: tuple[Dialer, Endpoint, float]
-        self._commands: list[bytes] = []  # these three of this turn
-        self._gathered = 0
+        self._commands = BytesWriter()  # these two of this turn
         self._writes: Writes | None = None
         self._inbox = Inbox()
         self._begun: list[bytes] = []  # these four of a reply that is not yet whole
@@ -125,26 +125,28 @@ class StoreConnection(Source):
             receiver = batch
         for _ in range(replies):
             self._newest_last.append(receiver)
-        if not self._gathered:
+        if not len(self._commands):
             self._turn.flush_later(self)
-        self._commands.append(command)
-        self._gathered += len(command)
-        if self._gathered > MAX_GATHERED:
-            self.flush()
+        if len(command) > MAX_DEFERRED:
+            self._send_gathered(command)
+        else:
+            self._commands.write(command)
+            if len(self._commands) > MAX_GATHERED:
+                self.flush()
 
     def flush(self) -> None:
-        commands = self._commands
         if self._writes is not None:
-            commands.append(self._count_command)
+            self._commands.write(self._count_command)
             self._newest_last.append(self._writes)
             self._writes = None
-        if commands and not self._is_closing():
-            if self._gathered > 2 * MAX_GATHERED:
-                self.transport.writelines(commands.copy())
-            else:
-                self._send(b"".join(commands))
-        commands.clear()
-        self._gathered = 0
+        if len(self._commands):
+            self._send_gathered(b"")
+
+    def _send_gathered(self, large: bytes) -> None:
+        gathered = self._commands.getvalue()
+        self._commands.truncate(0)
+        if not self._is_closing():
+            self.transport.writelines([gathered, large]) if len(large) else self._send(gathered)
 
     def data_received(self, data: bytes) -> None:
         self.heard_at, inbox = perf_counter(), self._inbox
@@ -152,7 +154,7 @@ class StoreConnection(Source):
         while self.is_open and inbox.has(self._bytes_needed):
             data, start = inbox.data, inbox.at
             end, left, needed = self.measure(data, start, self._values_left)
-            if not (needed and self.owed):
+            if not (needed and (self._oldest_last or self._newest_last)):
                 return self.close(self.out_of_step)
             inbox.at, self._values_left, self._bytes_needed = end, left or 1, needed
             if not (left or self._begun_size):

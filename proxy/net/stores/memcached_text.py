@@ -4,6 +4,7 @@ from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any, Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.net.stores.base import ABSENT
@@ -65,10 +66,19 @@ class MemcachedDialect(Dialect):
 
 
 def meta_command(verb: bytes, key: bytes, rest: bytes) -> bytes:
+    out = BytesWriter()
+    write_meta(out, verb, key, rest)
+    return out.getvalue()
+
+
+def write_meta(out: BytesWriter, verb: bytes, key: bytes, rest: bytes) -> None:
     """`rest` begins with a space. In base64, no byte of a key can be read as protocol."""
-    if is_plain(key):
-        return b"%b %b%b\r\n" % (verb, key, rest)
-    return b"%b %b%b b\r\n" % (verb, b64encode(key), rest)
+    is_encoded = not is_plain(key)
+    out.write(verb)
+    out.append(SPACE)
+    out.write(b64encode(key) if is_encoded else key)
+    out.write(rest)
+    out.write(b" b\r\n" if is_encoded else b"\r\n")
 
 
 def is_plain(key: bytes) -> bool:

@@ -8,6 +8,7 @@ from mypy_extensions import i64
 
 from proxy.net.connection import Connection
 from proxy.net.failures import Failure
+from proxy.protocols.scanning import cut
 
 
 class Source(Connection):
@@ -59,19 +60,22 @@ class Writes(Receiver):
     def __init__(self, on_count: Callable[[int], None]) -> None:
         self.writers: list[Receiver] = []
         self._frames: list[bytes] = []
+        self._last = b""
         self._failure: Failure | None = None
         self._on_count = on_count
 
     def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         frames = self._frames
         if len(frames) < len(self.writers):
-            return frames.append(data[start:end])
+            self._last = cut(data, start, end, self._last)
+            return frames.append(self._last)
         count = source.decode(data, start, end)
         self._on_count(int(count) if type(count) is int or type(count) is bytes else 0)
         if self._failure is not None:
             return self.lose(self._failure)
         for index, writer in enumerate(self.writers):
-            writer.receive(source, frames[index], 0, len(frames[index]))
+            frame = frames[index]
+            writer.receive(source, frame, 0, len(frame))
 
     def lose(self, failure: Failure) -> None:
         self._failure = failure

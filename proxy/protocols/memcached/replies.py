@@ -5,7 +5,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from proxy.protocols.memcached.words import salted
-from proxy.protocols.scanning import CR, SPACE, index_of, line_end, number_in
+from proxy.protocols.scanning import CR, SPACE, cut, index_of, line_end, number_in
 
 MAX_LINE: Final = 4096
 MAX_VALUE: Final = 1 << 30
@@ -14,7 +14,6 @@ HIT_FLAGS: Final = b" v f s"
 
 _V: Final = 86
 _A: Final = 65
-_ZERO: Final = 48
 _WHOLE_LINES: Final = frozenset(
     [
         *(b"HD", b"EN", b"NF", b"NS", b"EX", b"MN", b"END"),
@@ -41,7 +40,7 @@ def measure(data: bytes, at: i64) -> tuple[i64, i64, i64]:
                 return at, 1, 0
             after = end + length + 4
             return (after, 0, 1) if after <= size else (at, 1, after - at)
-        line = data[at:end]
+        line = cut(data, at, end, b"STORED")
         if line in _WHOLE_LINES or number_in(data, at, end) >= 0 or line.startswith(_STARTS):
             return end + 2, 0, 1
         if not line.startswith(b"STAT "):
@@ -58,18 +57,17 @@ def is_placeholder(flags: list[bytes], size: int) -> bool:
     return not size and (b"W" in flags or b"Z" in flags) and b"X" not in flags
 
 
-def classic_hit(name: bytes, data: bytes, start: i64, end: i64, salt: int) -> bytes:
-    """From a `VA` reply to HIT_FLAGS, and perhaps to `c`. Empty for a placeholder."""
+def classic_hit(name: bytes, data: bytes, start: i64, end: i64, salt: int, then: bytes) -> bytes:
+    """From a `VA` reply to HIT_FLAGS, and perhaps to `c`. A placeholder gives only `then`."""
     flags_at = index_of(data, SPACE, start + 3, end) + 2
     size_at = index_of(data, SPACE, flags_at, end) + 2
     digits = flags_at - start - 5
     if size_at + digits < end and data[size_at + digits] == CR:
-        if size_at - flags_at == 3 and data[flags_at] == _ZERO:
-            return b"".join([b"VALUE ", name, b" 0 ", data[size_at:end]])
-        return b"".join([b"VALUE ", name, b" ", data[flags_at : size_at - 1], data[size_at:end]])
+        flags = data[flags_at : size_at - 2]
+        return b"VALUE %b %b %b%b" % (name, flags, data[size_at:end], then)
     after = line_end(data, start)
     _, size, flags, _, *more = data[start:after].split()
     if is_placeholder(more, int(size)):
-        return b""
+        return then
     token = b" " + salted(more[0][1:], salt) if more and more[0][:1] == b"c" else b""
-    return b"VALUE %b %b %b%b%b" % (name, flags[1:], size, token, data[after:end])
+    return b"VALUE %b %b %b%b%b%b" % (name, flags[1:], size, token, data[after:end], then)

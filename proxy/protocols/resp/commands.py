@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import Final
 
 from proxy.protocols.resp.frames import quoted
+from proxy.protocols.scanning import ZERO
 
 
 class Refusal(Exception):
@@ -158,9 +159,7 @@ def key_positions(spec: Spec, words: list[bytes]) -> list[int]:
     """Raise Refusal if the command would block, or use a key that it does not name."""
     keys = spec.keys
     last = spec.last if spec.last >= 0 else len(words) + spec.last
-    positions = [at for at in range(spec.first, last + 1, spec.step)] if spec.first else []  # noqa: C416
-    if spec.splits:
-        return positions
+    positions = list(range(spec.first, last + 1, spec.step)) if spec.first else []
     if keys is Keys.COUNTED:
         return _counted(words, 1)
     if keys is Keys.SCRIPT or keys is Keys.STORED:
@@ -209,7 +208,4 @@ def overwrites(spec: Spec, words: list[bytes]) -> bool:
         return spec.sets
     is_timed = len(words) == 5 and words[3].upper() in (b"EX", b"PX", b"EXAT", b"PXAT")
     lifetime = words[2] if spec.arity == 4 else words[4] if is_timed else b""
-    return lifetime.isdigit() and lifetime[0] != _ZERO and len(lifetime) < 16
-
-
-_ZERO: Final = 48
+    return lifetime.isdigit() and lifetime[0] != ZERO and len(lifetime) < 16

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from mypy_extensions import i64
+from librt.strings import BytesWriter
+from mypy_extensions import i64, u8
 
-from proxy.protocols.scanning import line_end, number_in
+from proxy.protocols.scanning import CR, LF, ZERO, line_end, number_in
 
-CRLF: Final = b"\r\n"
 OK: Final = b"+OK\r\n"
 
 ARRAY: Final = 42  # *
@@ -24,9 +24,7 @@ _DOUBLE: Final = 44  # ,
 _BIG_NUMBER: Final = 40  # (
 
 _LONGEST: Final = (1 << 31) - 1
-_READY: Final = 2048
-_BULK_HEADS: Final = [b"\r\n$%d\r\n" % size for size in range(_READY)]
-_ARRAY_HEADS: Final = [b"*%d" % size for size in range(_READY)]
+_COPIED_ONCE: Final = 2048
 
 
 def measure(data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
@@ -90,16 +88,35 @@ def renamed(frame: bytes, names: dict[bytes, bytes], depth: int) -> bytes:
 
 def command(words: list[bytes]) -> bytes:
     """An array of strings. hiredis takes several times as long over it."""
-    count = len(words)
-    pieces = [CRLF] * (2 * count + 2)
-    pieces[0] = _ARRAY_HEADS[count] if count < _READY else b"*%d" % count
-    at = 1
-    for word in words:
-        size = len(word)
-        pieces[at] = _BULK_HEADS[size] if size < _READY else b"\r\n$%d\r\n" % size
-        pieces[at + 1] = word
-        at += 2
-    return b"".join(pieces)
+    out, last = BytesWriter(), words[-1]
+    write_head(out, ARRAY, len(words))
+    for index in range(len(words) - 1):
+        write_bulk(out, words[index])
+    if len(last) > _COPIED_ONCE:
+        write_head(out, BULK, len(last))
+        return b"%b%b\r\n" % (out.getvalue(), last)
+    write_bulk(out, last)
+    return out.getvalue()
+
+
+def write_bulk(out: BytesWriter, word: bytes) -> None:
+    write_head(out, BULK, len(word))
+    out.write(word)
+    out.append(CR)
+    out.append(LF)
+
+
+def write_head(out: BytesWriter, kind: i64, number: i64) -> None:
+    out.append(u8(kind))
+    _write_number(out, number)
+    out.append(CR)
+    out.append(LF)
+
+
+def _write_number(out: BytesWriter, number: i64) -> None:
+    if number >= 10:
+        _write_number(out, number // 10)
+    out.append(u8(ZERO + number % 10))
 
 
 def bulk(text: bytes) -> bytes:
@@ -115,7 +132,11 @@ def null(is_resp3: bool) -> bytes:
 
 
 def array(frames: list[bytes]) -> bytes:
-    return b"".join([b"*%d\r\n" % len(frames), *frames])
+    out = BytesWriter()
+    write_head(out, ARRAY, len(frames))
+    for frame in frames:
+        out.write(frame)
+    return out.getvalue()
 
 
 def mapping(frames: list[bytes], is_resp3: bool) -> bytes:

@@ -1,17 +1,26 @@
 """Splitting a command among nodes, and making one reply of theirs."""
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.protocols.resp import frames
 from proxy.protocols.resp.commands import Spec
-from proxy.protocols.resp.frames import ARRAY, ERROR, INTEGER, is_null
-from proxy.protocols.scanning import number_in
+from proxy.protocols.resp.frames import (
+    ARRAY,
+    ERROR,
+    INTEGER,
+    is_null,
+    measure,
+    write_bulk,
+    write_head,
+)
+from proxy.protocols.scanning import cut, line_end, number_in
 
 
 class Split:
     """A command whose `keys` have the prefix. Its keys are referred to by their numbers in that.
 
-    One that cannot be split must be given all of its numbers at once.
+    One that cannot be split has the prefix in its `words` too, and takes all its numbers at once.
     """
 
     def __init__(self, spec: Spec, words: list[bytes], keys: list[bytes], prefix: bytes) -> None:
@@ -24,27 +33,33 @@ class Split:
         self._sum = 0
 
     def command(self, numbers: list[int]) -> bytes:
-        spec, words = self.spec, self._words
-        if len(numbers) == len(self.keys):
+        spec, words, keys = self.spec, self._words, self.keys
+        if not spec.splits:
             return frames.command(words)
-        some = [words[0]]
+        out = BytesWriter()
+        write_head(out, ARRAY, 1 + len(numbers) * spec.step)
+        write_bulk(out, words[0])
         for number in numbers:
-            some.append(words[1 + number * spec.step])
+            write_bulk(out, keys[number])
             if spec.step == 2:
-                some.append(words[2 + 2 * number])
-        return frames.command(some)
+                write_bulk(out, words[2 + 2 * number])
+        return out.getvalue()
 
     def take(self, numbers: list[int], data: bytes, start: i64, end: i64) -> int:
         """Return how many values an MGET has found."""
         spec, found = self.spec, 0
-        if spec.splits and data[start] == ARRAY:
-            for index, value in enumerate(frames.elements(data, start, end)):
-                self._values[numbers[index]] = value
-                found += not is_null(value, 0)
+        if spec.looks_up and spec.splits and data[start] == ARRAY:
+            at = line_end(data, start) + 2
+            for number in numbers:
+                after = measure(data, at, 1)[0]
+                self._values[number] = data[at:after]
+                found += 0 if is_null(data, at) else 1
+                at = after
         elif spec.splits and data[start] == INTEGER:
             self._sum += number_in(data, start + 1, end - 2)
         elif not (len(self._whole) and self._whole[0] == ERROR):
-            self._whole = without_prefix(data[start:end], spec, self.keys, self._prefix)
+            reply = cut(data, start, end, self._whole)
+            self._whole = without_prefix(reply, spec, self.keys, self._prefix)
         return found
 
     def reply(self) -> bytes:

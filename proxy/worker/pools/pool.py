@@ -100,10 +100,12 @@ class Pool(Owner):
         """Hand over the counts, and start again from zero. Aim for so many samples next time."""
         counted = {}
         for name, node in self.nodes.items():
+            node.counters.settle()
             if not node.counters.is_untouched:
                 counted[name], node.counters = node.counters, NodeCounters()
         inflight = {name: node.inflight for name, node in self.nodes.items() if node.inflight}
         own, self.counters = self.counters, PoolCounters()
+        own.settle()
         return Traffic(counted, inflight, own, self.sampler.hand_over(samples))
 
     def _new_node(self, name: str) -> Node:

@@ -22,7 +22,7 @@ class KeyCommand(Command):
     """`_primary` takes the keys' writes. While keys move, `_others` may hold some too."""
 
     __slots__ = (
-        *("several", "grouped_by", "replies", "is_resp3", "writes"),
+        *("has_several", "replies", "is_resp3", "writes", "_placed_by"),
         *("_primary", "_others", "_sent", "_due", "_waiting_since"),
     )
 
@@ -32,16 +32,19 @@ class KeyCommand(Command):
 
     def __init__(self, key: bytes, writes: bool) -> None:
         self.key, self.node, self.failure, self.writes = key, None, None, writes
-        self.several: list[bytes] | None = None  # every key, if there is more than one
-        self.grouped_by: StoreRouter | None = None  # by which they are known to share a node
+        self.has_several = False  # keys, or replies
+        self._placed_by: StoreRouter | None = None
         self.replies = 1  # that the node will send
         self.is_resp3 = False
         self._due = 0
         self._waiting_since = 0.0
 
-    @property
+    def place(self, primary: StoreNode, router: StoreRouter) -> None:
+        """Spare it the lookups, for as long as this router is in force."""
+        self._primary, self._placed_by = primary, router
+
     def keys(self) -> list[bytes]:
-        return self.several or [self.key]
+        return [self.key]
 
     def on_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         raise NotImplementedError
@@ -67,7 +70,7 @@ class KeyCommand(Command):
 
     def _find_nodes(self, now: float) -> bool:
         """False if the command has ended, or is waiting."""
-        router, gate, keys = self.pool.router, self.pool.gate, self.several
+        router, gate = self.pool.router, self.pool.gate
         if gate.view.is_behind:
             if not (now < gate.behind_since + BRIEF_WAIT and self._wait(now, BRIEF_WAIT)):
                 self._fail(failures.BEHIND)
@@ -75,19 +78,24 @@ class KeyCommand(Command):
         if router.is_empty:
             self._fail(failures.NO_NODE)
             return False
-        is_in_doubt = keys is not None and self.grouped_by is not router
-        if keys and is_in_doubt and len(router.group(keys, list(range(len(keys))), False)) > 1:
+        is_placed = self._placed_by is router
+        if (
+            self.has_several
+            and not is_placed
+            and len({router.place(k, False) for k in self.keys()}) > 1
+        ):
             self.on_scattered()
             return False
         if router.before is not None:
             return self._find_holders(router, now)
-        self._primary = primary = router.owner(self.key)
+        if not is_placed:
+            self._primary = router.owner(self.key)
         self._others = _NOWHERE
-        return not (primary.is_due and self._wait(now, BRIEF_WAIT))
+        return not (self._primary.is_due and self._wait(now, BRIEF_WAIT))
 
     def _find_holders(self, router: StoreRouter, now: float) -> bool:
         self._others, primary = {}, None
-        for key in self.keys:
+        for key in self.keys():
             primary, others = router.holders(key)
             for other in others:
                 self._others.setdefault(other, []).append(key)

@@ -59,7 +59,7 @@ class Relay(Steps):
         if self.writes and (primary.usable or self.effect is not DELETES):
             try:
                 with self._using(primary):
-                    await (await primary.link.connection()).void_claims(self.keys)
+                    await (await primary.link.connection()).void_claims(self.keys())
             except NodeError as error:
                 if self.effect is not DELETES:
                     raise
@@ -92,7 +92,7 @@ class Relay(Steps):
                 self._send(self._primary, self.command_for(self._primary))
 
     def _searches(self) -> bool:
-        return self.effect is READS and self.several is None
+        return self.effect is READS and not self.has_several
 
     async def _take_steps(self) -> None:
         self.node = self._primary
@@ -115,7 +115,7 @@ class Relay(Steps):
             for other, keys in self._others.items():
                 await self._clear(other, keys)
         except NodeError:
-            if self.writes or self.several is not None:
+            if self.writes or self.has_several:
                 raise
             return False
         return True
@@ -132,7 +132,9 @@ class Relay(Steps):
 
     def on_failure(self, failure: Failure) -> None:
         if self.drops_keys_in_doubt():  # The node may hold the old value, or get the new one late.
-            self._invalidate(self.keys, None if self.effect is DELETES else as_client_sees(failure))
+            self._invalidate(
+                self.keys(), None if self.effect is DELETES else as_client_sees(failure)
+            )
         else:
             self._fail(as_client_sees(failure))
 
@@ -141,7 +143,7 @@ class Relay(Steps):
         if not self.writes or self._is_awaited(now):
             self._end()
         elif self.drops_keys_in_doubt():  # A key may have moved on, and this copy must not return.
-            self._invalidate(self.keys, failures.BEHIND)
+            self._invalidate(self.keys(), failures.BEHIND)
         else:
             self.on_detour()
             self._judge_late_change(now)
@@ -154,7 +156,7 @@ class Relay(Steps):
         elif now < gate.lease:
             router, node = self.pool.router, self._primary
             self._invalidate(
-                [k for k in self.keys if not router.may_hold(node, k)], failures.BEHIND
+                [k for k in self.keys() if not router.may_hold(node, k)], failures.BEHIND
             )
         elif not (now < self.answered_at + RING_WAIT and gate.wait(self._judge_late_change)):
             self._fail(failures.BEHIND)

@@ -15,31 +15,17 @@ class StoreRouter:
         self.stores = snapshot.stores
         self.is_empty = not self.ring.names
         self._lookup = self.ring.lookup
+        self._by_number = [nodes[name] for name in self.ring.names]
 
     def owner(self, key: bytes) -> StoreNode:
-        return self.nodes[self._lookup.owner(key)]
+        return self._by_number[self._lookup.number(key)]
 
-    def group(self, keys: list[bytes], indexes: list[int], apart: bool) -> list[list[int]]:
-        """Some of the keys, by the node that takes their writes.
-
-        With `apart`, each key that is moving is a group of its own.
-        """
-        if self.is_empty:
-            return [indexes]
-        groups: dict[object, list[int]] = {}
-        for index in indexes:
-            place: object
-            if self.before is None:
-                place = self._lookup.owner(keys[index])
-            else:
-                primary, others = self.holders(keys[index])
-                place = index if apart and others else primary
-            group = groups.get(place)
-            if group is None:
-                groups[place] = [index]
-            else:
-                group.append(index)
-        return list(groups.values())
+    def place(self, key: bytes, apart: bool) -> StoreNode | None:
+        """The node that takes a key's writes. None if it has none or, with `apart`, is moving."""
+        if self.before is None:
+            return None if self.is_empty else self.owner(key)
+        primary, others = (None, []) if self.is_empty else self.holders(key)
+        return None if apart and others else primary
 
     def holders(self, key: bytes) -> tuple[StoreNode | None, list[StoreNode]]:
         """During a transition: the node that takes a key's writes, if there is one

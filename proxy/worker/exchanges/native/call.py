@@ -6,6 +6,7 @@ from proxy.net import failures
 from proxy.net.failures import Failure
 from proxy.worker.exchanges.failures import answer_to
 from proxy.worker.exchanges.native.pipeline import LARGE, Pipeline
+from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_relay import Relay
 from proxy.worker.pools.store_steps import Effect
 
@@ -40,6 +41,15 @@ class Call(Relay):
     def reply_to_failure(self, failure: Failure) -> bytes:
         raise NotImplementedError
 
+    def let_go(self) -> None:
+        """A write has been sent, so its bytes are not needed again."""
+
+    def _send(self, node: StoreNode, command: bytes) -> None:
+        Relay._send(self, node, command)
+        if self.writes:
+            self._sent = b""
+            self.let_go()
+
     def start(self, size: int) -> None:
         """`size` is that of the client's command."""
         pipeline = self.pipeline
@@ -48,13 +58,13 @@ class Call(Relay):
         pipeline.pool.run(self, pipeline.now)
 
     def may_repeat(self) -> bool:
-        """Only a read, and only if it cannot then see what its client has written since."""
+        """A read only, and only if it cannot then see what its client has written since."""
         return self.pipeline.last_write < self.slot
 
     def on_detour(self) -> None:
         if not self._detours:
             self._detours = True
-            self.pipeline.note_detour(self.keys, 1)
+            self.pipeline.note_detour(self.keys(), 1)
 
     def on_done(self) -> None:
         self.received = size = len(self.reply)
@@ -68,7 +78,7 @@ class Call(Relay):
     def wind_up(self) -> None:
         """Count the call, and let later commands for its keys go on."""
         if self._detours:
-            self.pipeline.note_detour(self.keys, -1)
+            self.pipeline.note_detour(self.keys(), -1)
         node = self.node
         if self.failure is not None:
             self.pool.counters.count_answer(answer_to(self.failure).status)

@@ -2,10 +2,11 @@
 
 from typing import Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.net.failures import Cause, Failure
-from proxy.net.stores.memcached_text import meta_command
+from proxy.net.stores.memcached_text import meta_command, write_meta
 from proxy.net.stores.receivers import Source
 from proxy.protocols.memcached.replies import HIT_FLAGS, classic_hit, is_value
 from proxy.protocols.memcached.requests import Request
@@ -42,7 +43,7 @@ class Get(Call):
         return meta_command(b"mg", self.key, HIT_FLAGS)
 
     def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
-        self.reply = _hit(self, self._name, data, start, end) + END
+        self.reply = _hit(self, self._name, data, start, end, END)
 
     def reply_to_failure(self, failure: Failure) -> bytes:
         return END if is_miss(failure) else error_for(failure)
@@ -68,11 +69,14 @@ class GetMany(Spread):
         part.replies = len(part.indexes)
 
     def command_for(self, part: Part) -> bytes:
-        return b"".join([meta_command(b"mg", key, self._flags) for key in part.keys])
+        out = BytesWriter()
+        for index in part.indexes:
+            write_meta(out, b"mg", self.keys[index], self._flags)
+        return out.getvalue()
 
     def take(self, part: Part, number: int, data: bytes, start: i64, end: i64) -> None:
         index = part.indexes[number]
-        self._hits[index] = _hit(part, self._names[index], data, start, end)
+        self._hits[index] = _hit(part, self._names[index], data, start, end, b"")
 
     def on_part_failed(self, failure: Failure) -> None:
         if not is_miss(failure):
@@ -81,14 +85,16 @@ class GetMany(Spread):
     def reply(self) -> bytes:
         if self.failure is not None:
             return error_for(self.failure)
-        self._hits.append(END)
-        return b"".join(self._hits)
+        out = BytesWriter()
+        for hit in self._hits:
+            out.write(hit)
+        out.write(END)
+        return out.getvalue()
 
 
-def _hit(call: Call, name: bytes, data: bytes, start: i64, end: i64) -> bytes:
-    """Empty for a miss."""
+def _hit(call: Call, name: bytes, data: bytes, start: i64, end: i64, then: bytes) -> bytes:
     node = call.node
     assert node is not None
-    hit = classic_hit(name, data, start, end, call.salt) if is_value(data, start) else b""
-    node.counters.count_lookup(len(hit) > 0)
+    hit = classic_hit(name, data, start, end, call.salt, then) if is_value(data, start) else then
+    node.counters.count_lookup(len(hit) > len(then))
     return hit

@@ -4,6 +4,7 @@ import asyncio
 import random
 from typing import Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.net import failures
@@ -15,7 +16,7 @@ from proxy.protocols.memcached.meta import Meta
 from proxy.protocols.memcached.replies import is_placeholder
 from proxy.protocols.memcached.requests import CAS, DELETE, SET, STORE, Request
 from proxy.protocols.memcached.words import salted
-from proxy.protocols.scanning import line_end
+from proxy.protocols.scanning import SPACE, cut, line_end
 from proxy.worker.exchanges.native.call import Call
 from proxy.worker.exchanges.native.memcached_reads import error_for, is_miss
 from proxy.worker.exchanges.native.pipeline import Pipeline
@@ -23,6 +24,7 @@ from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_relay import DONE, MAX_ATTEMPTS
 from proxy.worker.pools.store_steps import CHANGES, DELETES, PINS, READS, REPLACES, Effect
 
+_STORED: Final = b"STORED\r\n"
 _NOT_FOUND: Final = b"NOT_FOUND\r\n"
 _NOT_STORED: Final = b"NOT_STORED\r\n"
 _NOT_A_NUMBER: Final = b"CLIENT_ERROR cannot"
@@ -104,10 +106,19 @@ class Classic(_Careful):
         words = self._request.words
         if self._request.verb is CAS:
             words = [*words[:5], salted(words[5], node.link.salt)]
-        return b"%b\r\n%b" % (b" ".join(words), self._request.value)
+        line = BytesWriter()
+        for word in words:
+            line.write(word)
+            line.append(SPACE)
+        line.truncate(len(line) - 1)
+        return b"%b\r\n%b" % (line.getvalue(), self._request.value)
+
+    def let_go(self) -> None:
+        self._request.words.clear()
+        self._request.value = b""
 
     def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
-        self.reply = data[start:end]
+        self.reply = cut(data, start, end, _STORED)
 
     def reply_to_failure(self, failure: Failure) -> bytes:
         return b"" if self._request.noreply else error_for(failure)
@@ -140,7 +151,7 @@ class Classic(_Careful):
         return meta_command(b"md", self.key, b" C" + token) if name == "delete" else b""
 
     def _take(self, source: Source, frame: bytes) -> None:
-        done = b"DELETED\r\n" if self.effect is DELETES else b"STORED\r\n"
+        done = b"DELETED\r\n" if self.effect is DELETES else _STORED
         Call._take(self, source, {b"HD\r\n": done, b"NS\r\n": _NOT_STORED}.get(frame, frame))
 
 

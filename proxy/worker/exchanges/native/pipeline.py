@@ -2,6 +2,9 @@
 
 from typing import Final
 
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
 from proxy.net.connection import Connection
 from proxy.worker.context import Context
 from proxy.worker.pools.store_pool import StorePool
@@ -34,11 +37,12 @@ class Pipeline:
         self._detoured: dict[bytes, int] = {}
         self._replies: list[bytes | None] = []
         self._first_slot = 0
-        self._taken = 0  # of `_replies`
+        self._taken: i64 = 0  # these two are places in `_replies`, which is used again
+        self._reserved: i64 = 0
 
     @property
     def is_empty(self) -> bool:
-        return not self._replies
+        return not self._reserved
 
     @property
     def may_start(self) -> bool:
@@ -60,8 +64,10 @@ class Pipeline:
                 del self._detoured[key]
 
     def reserve(self, load: int, writes: bool) -> int:
-        slot = self._first_slot + len(self._replies)
-        self._replies.append(None)
+        slot = self._first_slot + int(self._reserved)
+        if self._reserved == len(self._replies):
+            self._replies.append(None)
+        self._reserved += 1
         self.load += load
         if writes:
             self.last_write = slot
@@ -94,18 +100,30 @@ class Pipeline:
 
     def take(self) -> bytes:
         """Some of the replies that are next, if any are in."""
-        replies, start, size = self._replies, self._taken, 0
-        ready: list[bytes] = []
-        for index in range(start, len(replies)):
-            reply = replies[index]
-            if reply is None or size >= _MOST_AT_ONCE:
+        replies, start = self._replies, self._taken
+        end, size = start, 0
+        while end < self._reserved and size < _MOST_AT_ONCE:
+            reply = replies[end]
+            if reply is None or (size and len(reply) >= LARGE):
                 break
-            ready.append(reply)
-            replies[index] = b""
-            size += len(reply)
-        self._taken = taken = start + len(ready)
-        self.hold(-size - _SLOT_COST * len(ready))
-        if 2 * taken >= len(replies) and taken:
-            self._replies = replies[taken:] if taken < len(replies) else []
-            self._first_slot, self._taken = self._first_slot + taken, 0
-        return ready[0] if len(ready) == 1 else b"".join(ready)
+            end, size = end + 1, size + len(reply)
+        ready = self._remove(start, end)
+        self.hold(-size - _SLOT_COST * int(end - start))
+        if end == self._reserved or 2 * end > max(len(replies), 2 * MAX_WINDOW):
+            if end < self._reserved or len(replies) > MAX_WINDOW:
+                self._replies = replies[end : self._reserved]
+            self._first_slot += int(end)
+            self._reserved, end = self._reserved - end, 0
+        self._taken = end
+        return ready
+
+    def _remove(self, start: i64, end: i64) -> bytes:
+        replies = self._replies
+        if end == start + 1:
+            only, replies[start] = replies[start], None
+            return only or b""
+        out = BytesWriter()
+        for index in range(start, end):
+            out.write(replies[index] or b"")
+            replies[index] = None
+        return out.getvalue()

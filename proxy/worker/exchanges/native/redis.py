@@ -92,7 +92,7 @@ class RedisSession(Handshake):
             is_started = not pipeline.must_wait(key)
             if is_started:
                 words[1] = key
-                self._call(spec, words, key, None)
+                self._call(spec, _effect_of(spec, words), frames.command(words), key, None)
         else:
             is_started = self._start_on_several(spec, words)
         if is_started:
@@ -100,41 +100,43 @@ class RedisSession(Handshake):
         return is_started
 
     def _call(
-        self, spec: Spec, words: list[bytes], key: bytes, several: list[bytes] | None
+        self, spec: Spec, effect: Effect, command: bytes, key: bytes, keys: list[bytes] | None
     ) -> None:
-        command = frames.command(words)
-        call = RedisCall(self.pipeline, key, _effect_of(spec, words), spec, command)
-        call.is_resp3, call.several = self.is_resp3, several
+        call = RedisCall(self.pipeline, key, keys, effect, spec, command)
+        call.is_resp3 = self.is_resp3
         call.start(len(command))
 
     def _start_on_several(self, spec: Spec, words: list[bytes]) -> bool:
-        pipeline, words = self.pipeline, words.copy()
-        keys = self._take_keys(spec, words)
+        pipeline, split = self.pipeline, self._with_keys(spec, words)
+        keys = split.keys
         if pipeline.any_must_wait(keys):
             return False
+        effect = _effect_of(spec, words)
         if spec.splits and (len(keys) > 1 or spec.looks_up):
-            split = Split(spec, words, keys, pipeline.pool.config.key_prefix)
-            effect = _effect_of(spec, words)
             SplitCall(pipeline, split, effect, self.is_resp3).start(self._reader.size)
         else:
-            self._call(spec, words, keys[0], keys if len(keys) > 1 else None)
+            self._call(spec, effect, split.command([0]), keys[0], keys if len(keys) > 1 else None)
         return True
 
-    def _take_keys(self, spec: Spec, words: list[bytes]) -> list[bytes]:
-        """Give them their prefix, in place."""
-        pool, keys = self.pipeline.pool, []
-        for at in key_positions(spec, words):
-            words[at] = key = pool.take_key(words[at])
-            keys.append(key)
-        return keys
+    def _with_keys(self, spec: Spec, words: list[bytes]) -> Split:
+        pool = self.pipeline.pool
+        if spec.splits:
+            keys = [b""] * ((len(words) - 1) // spec.step)
+            for number in range(len(keys)):
+                keys[number] = pool.take_key(words[1 + number * spec.step])
+        else:
+            words, keys = words.copy(), []
+            for at in key_positions(spec, words):
+                words[at] = key = pool.take_key(words[at])
+                keys.append(key)
+        return Split(spec, words, keys, pool.config.key_prefix)
 
     def _queue(self, queued: list[Split | bytes], spec: Spec, words: list[bytes]) -> bool:
         size = self._queued_size + self._reader.size + _QUEUED_COST
         if size > self._reader.max_command:
             raise Refusal("ERR the transaction is too large: see store.max_value_bytes")
         if not spec.is_local:
-            keys = self._take_keys(spec, words)
-            queued.append(Split(spec, words, keys, self.pipeline.pool.config.key_prefix))
+            queued.append(self._with_keys(spec, words))
         elif spec.name in _WITHIN_MULTI:
             queued.append(self.answer(spec.name, words[1:]))
         else:

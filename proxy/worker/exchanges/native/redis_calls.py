@@ -12,6 +12,7 @@ from proxy.protocols.resp import frames
 from proxy.protocols.resp.commands import Spec
 from proxy.protocols.resp.frames import ARRAY, ERROR, is_null
 from proxy.protocols.resp.splitting import Split, without_prefix
+from proxy.protocols.scanning import cut
 from proxy.worker.exchanges.native.call import Call
 from proxy.worker.exchanges.native.pipeline import Pipeline
 from proxy.worker.exchanges.native.spread import Part, Spread
@@ -32,22 +33,36 @@ def error_for(failure: Failure) -> bytes:
 
 
 class RedisCall(Call):
-    __slots__ = ("_spec", "_command")
+    __slots__ = ("_spec", "_command", "_keys")
 
     def __init__(
-        self, pipeline: Pipeline, key: bytes, effect: Effect, spec: Spec, command: bytes
+        self,
+        pipeline: Pipeline,
+        key: bytes,
+        keys: list[bytes] | None,
+        effect: Effect,
+        spec: Spec,
+        command: bytes,
     ) -> None:
+        """`keys` is None if there is only the one."""
         Call.__init__(self, pipeline, key, effect)
-        self._spec, self._command = spec, command
+        self._spec, self._command, self._keys = spec, command, keys
+        self.has_several = keys is not None
         self.reply = _NONE_DELETED  # which stands if a delete is left for a node that is away
+
+    def keys(self) -> list[bytes]:
+        return self._keys or [self.key]
 
     def command_for(self, node: StoreNode) -> bytes:
         return self._command
 
+    def let_go(self) -> None:
+        self._command = b""
+
     def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
-        self.reply, spec, node = data[start:end], self._spec, self.node
+        self.reply, spec, node = cut(data, start, end, frames.OK), self._spec, self.node
         if spec.naming_depth or data[start] == ERROR:
-            self.reply = without_prefix(self.reply, spec, self.keys, self.pool.config.key_prefix)
+            self.reply = without_prefix(self.reply, spec, self.keys(), self.pool.config.key_prefix)
         elif spec.looks_up and node is not None:
             node.counters.count_lookup(not is_null(data, start))
 
@@ -102,14 +117,14 @@ class Transaction(Spread):
             commands.setdefault(split, []).append(number)
         return commands
 
-    def accepts(self, groups: list[list[int]]) -> bool:
-        if len(groups) > 1 and not self._may_split:
+    def accepts(self, parts: list[Part]) -> bool:
+        if len(parts) > 1 and not self._may_split:
             self.failure = _UNSPLIT
             return False
-        return len(groups) < 2 or all(
+        return len(parts) < 2 or all(
             split.spec.splits or len(numbers) == len(split.keys)
-            for group in groups
-            for split, numbers in self._commands_in(group).items()
+            for part in parts
+            for split, numbers in self._commands_in(part.indexes).items()
         )
 
     def prepare(self, part: Part) -> None:

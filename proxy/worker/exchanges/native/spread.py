@@ -26,11 +26,11 @@ class Spread:
         self._load = self._open_parts = self._gathered = 0
 
     def sets_moving_keys_apart(self) -> bool:
-        """Whether each key that is moving has a part of its own."""
+        """Whether each key that is moving has a part of its own, as one with no node has."""
         return False
 
-    def accepts(self, groups: list[list[int]]) -> bool:
-        """Whether the keys may go to their nodes in these groups."""
+    def accepts(self, parts: "list[Part]") -> bool:
+        """Whether the keys may go to their nodes in these parts."""
         return True
 
     def prepare(self, part: "Part") -> None:
@@ -53,20 +53,32 @@ class Spread:
         self._load = len(self.keys) + (size >> LOAD_BITS)
         self.slot = self.pipeline.reserve(self._load, self._writes)
         self._open_parts = 1
-        self.distribute([index for index in range(len(self.keys))], self.pipeline.now)  # noqa: C416
+        self.distribute(None, self.pipeline.now)
         self.end_part()
 
-    def distribute(self, indexes: list[int], now: float) -> None:
-        pool = self.pipeline.pool
+    def distribute(self, indexes: list[int] | None, now: float) -> None:
+        """Send some of the keys on their way, or all."""
+        pool, keys = self.pipeline.pool, self.keys
         router = pool.router
         apart = router.before is not None and self.sets_moving_keys_apart()
-        groups = router.group(self.keys, indexes, apart)
-        if not self.accepts(groups):
+        parts: list[Part] = []
+        by_node: dict[StoreNode, Part] = {}
+        for number in range(len(keys) if indexes is None else len(indexes)):
+            index = number if indexes is None else indexes[number]
+            node = router.place(keys[index], apart)
+            part = None if node is None else by_node.get(node)
+            if part is None:
+                parts.append(part := Part(self, keys[index]))
+                if node is not None:
+                    by_node[node] = part
+                    part.place(node, router)
+            part.indexes.append(index)
+        if not self.accepts(parts):
             return self.on_part_failed(failures.SCATTERED)
-        for group in groups:
-            part = Part(self, group)
-            part.grouped_by = router
-            self._open_parts += 1
+        self._open_parts += len(parts)
+        for part in parts:
+            self.prepare(part)
+            part.has_several = len(part.indexes) > 1 or part.replies > 1
             pool.run(part, now)
 
     def has_room_for(self, size: int) -> bool:
@@ -94,13 +106,13 @@ class Part(Call):
 
     __slots__ = ("indexes", "_spread")
 
-    def __init__(self, spread: Spread, indexes: list[int]) -> None:
-        keys = spread.keys
-        Call.__init__(self, spread.pipeline, keys[indexes[0]], spread.effect)
-        self.indexes, self._spread, self.slot = indexes, spread, spread.slot
-        spread.prepare(self)
-        if len(indexes) > 1 or self.replies > 1:
-            self.several = [keys[index] for index in indexes]
+    def __init__(self, spread: Spread, key: bytes) -> None:
+        Call.__init__(self, spread.pipeline, key, spread.effect)
+        self.indexes: list[int] = []
+        self._spread, self.slot = spread, spread.slot
+
+    def keys(self) -> list[bytes]:
+        return [self._spread.keys[index] for index in self.indexes]
 
     def command_for(self, node: StoreNode) -> bytes:
         command = self._spread.command_for(self)
