@@ -174,8 +174,8 @@ def split_at(separator: str, unless: str = "(?!)") -> BeforeValidator:
     """
 
     def parts_of(item: Any) -> list[Any]:
-        is_plain = isinstance(item, str) and not re.search(unless, item)
-        return re.split(separator, item) if is_plain else [item]
+        is_printable = isinstance(item, str) and not re.search(unless, item)
+        return re.split(separator, item) if is_printable else [item]
 
     def split(value: Any) -> Any:
         if not isinstance(items := as_list(value), list | tuple):

@@ -108,11 +108,11 @@ async def _serve(control: Control, route: Route, request: web.Request) -> web.Re
 async def _read_json(request: web.Request) -> Any:
     """Bodies that may be large are read one at a time, which bounds what is held."""
     is_small = (request.content_length or MAX_BODY) <= 65536 or not request.body_exists
-    is_plain = is_small and "Content-Encoding" not in request.headers
+    is_printable = is_small and "Content-Encoding" not in request.headers
     try:
         async with (
             asyncio.timeout(BODY_TIMEOUT),
-            contextlib.nullcontext() if is_plain else request.app[_LARGE_BODY],
+            contextlib.nullcontext() if is_printable else request.app[_LARGE_BODY],
         ):
             data = await request.read() or b"{}"
     except TimeoutError:

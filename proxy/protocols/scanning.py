@@ -1,4 +1,4 @@
-"""The loops that read bytes one at a time.
+"""The loops that read bytes.
 
 Compiled, a call to a method such as `find` or `partition` costs as much as a loop over a hundred
 bytes, and a slice or a sum always makes a copy.
@@ -6,7 +6,8 @@ bytes, and a slice or a sum always makes a copy.
 
 from typing import Final
 
-from mypy_extensions import i64
+from librt.strings import read_u64_le
+from mypy_extensions import i64, u64
 
 TAB: Final = 9
 LF: Final = 10
@@ -14,6 +15,9 @@ CR: Final = 13
 SPACE: Final = 32
 ZERO: Final = 48
 NINE: Final = 57
+_DELETE: Final = 127
+_ONES: Final[u64] = 0x0101010101010101
+_TOPS: Final[u64] = 0x8080808080808080
 
 
 def line_end(data: bytes, start: i64) -> i64:
@@ -30,10 +34,32 @@ def line_end(data: bytes, start: i64) -> i64:
 
 def index_of(data: bytes, byte: i64, start: i64, end: i64) -> i64:
     """Where the byte first is in `data[start:end]`, or else `end`."""
+    pattern = u64(byte) * _ONES
+    while start + 8 <= end and not _has_below(read_u64_le(data, start) ^ pattern, 1):
+        start += 8
     for at in range(start, end):
         if data[at] == byte:
             return at
     return end
+
+
+def is_printable(data: bytes) -> bool:
+    """Whether it has no space and no control character."""
+    size: i64 = len(data)
+    start: i64 = 0
+    while start + 8 <= size:
+        eight = read_u64_le(data, start)
+        if _has_below(eight, SPACE + 1) or _has_below(eight ^ _DELETE * _ONES, 1):
+            return False
+        start += 8
+    while start < size and SPACE < data[start] != _DELETE:
+        start += 1
+    return start == size
+
+
+def _has_below(eight: u64, limit: u64) -> bool:
+    """Whether any of eight bytes is below a limit of at most 128: only then does one borrow."""
+    return (eight - limit * _ONES) & ~eight & _TOPS != 0
 
 
 def after_blanks(data: bytes, start: i64, end: i64) -> i64:

@@ -22,12 +22,12 @@ from proxy.net.stores.memcached_text import (
     MemcachedDialect,
     Reply,
     classic_swap,
-    is_plain,
     meta_command,
     meta_set,
     read_reply,
 )
 from proxy.protocols.memcached.replies import MAX_LINE, measure
+from proxy.protocols.scanning import is_printable
 
 # A claim that its mover has abandoned goes away by itself.
 CLAIM_SECONDS: Final = 30
@@ -118,7 +118,7 @@ class Memcached(StoreConnection):
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
         if item is None:
             return meta_command(b"md", key, b" C" + token)
-        if is_plain(key):
+        if is_printable(key):
             return classic_swap(key, token, item)
         condition = b"ME" if token == ABSENT else b"C" + token
         return meta_set(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
@@ -146,7 +146,7 @@ class Memcached(StoreConnection):
         awkward = {
             index: (key, token, item)
             for index, (key, token, item) in enumerate(swaps)
-            if item and not is_plain(key) and RESERVED not in key
+            if item and not is_printable(key) and RESERVED not in key
         }
         if not awkward:
             return {}

@@ -11,9 +11,8 @@ from proxy.net.stores.base import ABSENT
 from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.memcached_rules import expiry, refusal
 from proxy.protocols.memcached.replies import is_placeholder, is_value
-from proxy.protocols.scanning import SPACE, index_of, line_end
+from proxy.protocols.scanning import SPACE, index_of, is_printable, line_end
 
-_DELETE: Final = 127
 _CODES: Final = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
 # The replies of the classic `cas` and `add`, as the meta commands spell them.
 _CLASSIC: Final = {b"STORED": b"HD", b"NOT_FOUND": b"NF", b"NOT_STORED": b"NS", b"EXISTS": b"EX"}
@@ -46,7 +45,7 @@ _BARE: Final[dict[bytes, Reply | None]] = {
 
 class MemcachedDialect(Dialect):
     def key_fault(self, key: bytes) -> str | None:
-        if len(key) > 186 and (len(key) > 250 or not is_plain(key)):
+        if len(key) > 186 and (len(key) > 250 or not is_printable(key)):
             return "the key is too long: 250 bytes with the prefix, or 186 with spaces or controls"
         return None
 
@@ -73,19 +72,12 @@ def meta_command(verb: bytes, key: bytes, rest: bytes) -> bytes:
 
 def write_meta(out: BytesWriter, verb: bytes, key: bytes, rest: bytes) -> None:
     """`rest` begins with a space. In base64, no byte of a key can be read as protocol."""
-    is_encoded = not is_plain(key)
+    is_encoded = not is_printable(key)
     out.write(verb)
     out.append(SPACE)
     out.write(b64encode(key) if is_encoded else key)
     out.write(rest)
     out.write(b" b\r\n" if is_encoded else b"\r\n")
-
-
-def is_plain(key: bytes) -> bool:
-    for at in range(i64(len(key))):  # noqa: SIM110
-        if key[at] <= SPACE or key[at] == _DELETE:
-            return False
-    return True
 
 
 def meta_set(key: bytes, value: bytes, seconds: float | None, more: bytes = b"") -> bytes:

@@ -15,8 +15,8 @@ from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
 from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, StoreConnection, Swap
 from proxy.net.stores.dialect import Dialect, Item
-from proxy.protocols.resp.frames import BULK, command, is_null, measure
-from proxy.protocols.scanning import line_end
+from proxy.protocols.resp.frames import BULK, INTEGER, command, is_null, measure
+from proxy.protocols.scanning import line_end, number_in
 
 MAX_KEY: Final = 4096
 # Redis makes a copy of each reply, so what is asked for at once must be bounded.
@@ -111,6 +111,8 @@ class Redis(StoreConnection):
         if data[start] == BULK and not is_null(data, start):
             value = data[line_end(data, start) + 2 : end - 2]
             return None if value.startswith(_OLD_CLAIM) else value
+        if data[start] == INTEGER and (number := number_in(data, start + 1, end - 2)) >= 0:
+            return number
         self._feed(data[start:end])
         try:
             return self._next_reply()

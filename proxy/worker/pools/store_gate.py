@@ -19,6 +19,14 @@ class Epoch:
         self.open = 0
 
 
+class Count:
+    """The highest count of writes that one link has seen since the last report."""
+
+    def __init__(self, store: str, run: str) -> None:
+        self.of = store, run
+        self.highest = 0
+
+
 class StoreGate:
     def __init__(self) -> None:
         self.view = StoreView()
@@ -28,8 +36,8 @@ class StoreGate:
         self.epoch = Epoch(self.view.epoch)
         self._epochs = [self.epoch]  # with the older ones that may have commands open
         self.written_epoch = -1
-        self.write_counts: dict[tuple[str, str], int] = {}  # these two as in a Status
-        self.uncounted: set[tuple[str, str]] = set()
+        self.counts: list[Count] = []  # those that are not 0
+        self.uncounted: set[tuple[str, str]] = set()  # as in a Status
         self._lapsed_until = 0  # the epoch that was in force when the lease was last regained
         self._waiting: list[Callable[[float], None]] = []
 
@@ -69,7 +77,9 @@ class StoreGate:
             retry(perf_counter())
 
     def hand_over(self) -> Status:
-        counts, uncounted = self.write_counts, self.uncounted
-        self.write_counts, self.uncounted = {}, set()
+        counts: dict[tuple[str, str], int] = {}
+        for count in self.counts:
+            counts[count.of], count.highest = max(count.highest, counts.get(count.of, 0)), 0
+        uncounted, self.counts, self.uncounted = self.uncounted, [], set()
         oldest = min([e.number for e in self._epochs if e.open], default=self.view.epoch)
         return Status(math.inf, math.inf, oldest, self.written_epoch, counts, uncounted)

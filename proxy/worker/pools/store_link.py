@@ -14,7 +14,7 @@ from proxy.net.stores import PROTOCOLS
 from proxy.net.stores.base import StoreConnection
 from proxy.net.stores.receivers import Receiver
 from proxy.worker.pools.node import Link, Node, Owner
-from proxy.worker.pools.store_gate import StoreGate
+from proxy.worker.pools.store_gate import Count, StoreGate
 
 MAX_COMMANDS: Final = 131_072
 MAX_UNSENT: Final = 64 << 20
@@ -34,7 +34,7 @@ class StoreLink(Link):
         self._twin: StoreLink | None = None
         self._node = node
         self._gate = gate
-        self._counted_as = (view.id, view.endpoint.run if view.endpoint else "")
+        self._count = Count(view.id, view.endpoint.run if view.endpoint else "")
         self._connection: StoreConnection | None = None
         self._dialing: asyncio.Task[Failure | None] | None = None
         self._waiting: list[tuple[bytes, Receiver, bool, int]] = []
@@ -104,13 +104,12 @@ class StoreLink(Link):
             connection.close(failures.STALLED)
 
     def _on_count(self, count: int) -> None:
-        gate = self._gate
         if count:
-            gate.write_counts[self._counted_as] = max(
-                count, gate.write_counts.get(self._counted_as, 0)
-            )
+            if not self._count.highest:
+                self._gate.counts.append(self._count)
+            self._count.highest = count
         else:
-            gate.uncounted.add(self._counted_as)
+            self._gate.uncounted.add(self._count.of)
             self._owner.suspect(self._name, Symptom.NO_COUNT)
 
     def _wait(self, command: bytes, receiver: Receiver, writes: bool, replies: int) -> None:

@@ -5,7 +5,6 @@ import time
 from typing import Final
 
 from proxy.net.failures import Cause, Failure, NodeError
-from proxy.net.stores.memcached_text import is_plain
 from proxy.protocols.memcached.requests import (
     GET,
     LOCAL,
@@ -15,7 +14,7 @@ from proxy.protocols.memcached.requests import (
     Request,
     RequestReader,
 )
-from proxy.protocols.scanning import CR
+from proxy.protocols.scanning import CR, is_printable
 from proxy.worker.exchanges.native.memcached_reads import Get, GetMany, error_for
 from proxy.worker.exchanges.native.memcached_writes import Classic, MetaCall, forget
 from proxy.worker.exchanges.native.pipeline import Pipeline
@@ -76,7 +75,7 @@ class MemcachedSession(Session):
             return False
         if meta is None:
             Classic(pipeline, key, request).start(len(request.value))
-        elif meta.verb == b"me" and not is_plain(key):
+        elif meta.verb == b"me" and not is_printable(key):
             raise NodeError(_UNSAYABLE)
         else:
             MetaCall(pipeline, key, meta, request.value).start(len(request.value))
@@ -91,15 +90,17 @@ class MemcachedSession(Session):
                 return False
             Get(pipeline, key, words[1]).start(0)
             return True
-        names = words[2 if verb.touches else 1 :]
-        keys = [pool.take_key(name) for name in names]
+        first = 2 if verb.touches else 1
+        keys = [b""] * (len(words) - first)
+        for number in range(len(keys)):
+            keys[number] = pool.take_key(words[first + number])
         if pipeline.any_must_wait(keys):
             return False
-        GetMany(pipeline, request, keys, names).start(0)
+        GetMany(pipeline, request, keys).start(0)
         return True
 
     def _classic_key(self, name: bytes) -> bytes:
-        if not is_plain(name) and (0 in name or CR in name):
+        if 0 in name or CR in name:
             raise NodeError(_UNSAYABLE)
         return self.pipeline.pool.take_key(name)
 

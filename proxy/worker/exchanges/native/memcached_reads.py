@@ -50,16 +50,14 @@ class Get(Call):
 
 
 class GetMany(Spread):
-    def __init__(
-        self, pipeline: Pipeline, request: Request, keys: list[bytes], names: list[bytes]
-    ) -> None:
+    def __init__(self, pipeline: Pipeline, request: Request, keys: list[bytes]) -> None:
         verb, flags = request.verb, HIT_FLAGS
         effect = CHANGES if verb.touches else PINS if verb.gives_token else READS
         Spread.__init__(self, pipeline, keys, effect)
         if verb.gives_token:
             flags += b" c"
         self._flags = flags + b" T" + request.words[1] if verb.touches else flags
-        self._names = names
+        self._words, self._first = request.words, len(request.words) - len(keys)
         self._hits = [b""] * len(keys)
 
     def sets_moving_keys_apart(self) -> bool:
@@ -76,7 +74,7 @@ class GetMany(Spread):
 
     def take(self, part: Part, number: int, data: bytes, start: i64, end: i64) -> None:
         index = part.indexes[number]
-        self._hits[index] = _hit(part, self._names[index], data, start, end, b"")
+        self._hits[index] = _hit(part, self._words[self._first + index], data, start, end, b"")
 
     def on_part_failed(self, failure: Failure) -> None:
         if not is_miss(failure):

@@ -24,6 +24,7 @@ from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_relay import DONE, MAX_ATTEMPTS
 from proxy.worker.pools.store_steps import CHANGES, DELETES, PINS, READS, REPLACES, Effect
 
+_GONE: Final[list[bytes]] = []
 _STORED: Final = b"STORED\r\n"
 _NOT_FOUND: Final = b"NOT_FOUND\r\n"
 _NOT_STORED: Final = b"NOT_STORED\r\n"
@@ -91,44 +92,42 @@ async def _token_of_value(store: StoreConnection, key: bytes) -> bytes:
 
 
 class Classic(_Careful):
-    __slots__ = ("_request",)
+    __slots__ = ("_verb", "_words", "_value", "_noreply")
 
     def __init__(self, pipeline: Pipeline, key: bytes, request: Request) -> None:
         verb = request.verb
         Call.__init__(
             self, pipeline, key, REPLACES if verb is SET else DELETES if verb is DELETE else CHANGES
         )
-        self._request = request
-        request.words[1] = key
+        self._verb, self._words, self._value = verb, request.words, request.value
+        self._words[1], self._noreply = key, request.noreply
         self.reply = _NOT_FOUND  # which stands if a delete is left for a node that is away
 
     def command_for(self, node: StoreNode) -> bytes:
-        words = self._request.words
-        if self._request.verb is CAS:
+        words = self._words
+        if self._verb is CAS:
             words = [*words[:5], salted(words[5], node.link.salt)]
         line = BytesWriter()
         for word in words:
             line.write(word)
             line.append(SPACE)
         line.truncate(len(line) - 1)
-        return b"%b\r\n%b" % (line.getvalue(), self._request.value)
+        return b"%b\r\n%b" % (line.getvalue(), self._value)
 
     def let_go(self) -> None:
-        self._request.words.clear()
-        self._request.value = b""
+        self._words, self._value = _GONE, b""
 
     def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         self.reply = cut(data, start, end, _STORED)
 
     def reply_to_failure(self, failure: Failure) -> bytes:
-        return b"" if self._request.noreply else error_for(failure)
+        return b"" if self._noreply else error_for(failure)
 
     def on_done(self) -> None:
-        request = self._request
-        if request.noreply:
+        if self._noreply:
             self.reply = b""
             is_unheard = self.failure is not None and self.outcome is DONE
-            if is_unheard and request.verb.name not in ("add", "touch", "delete"):
+            if is_unheard and self._verb.name not in ("add", "touch", "delete"):
                 forget(self.pipeline, self.key)
         Call.on_done(self)
 
@@ -136,13 +135,13 @@ class Classic(_Careful):
         return self.effect is not REPLACES
 
     def frame_if_absent(self) -> bytes:
-        verb = self._request.verb
+        verb = self._verb
         if verb.kind is not STORE or verb is CAS:
             return _NOT_FOUND
         return b"" if verb.name == "add" else _NOT_STORED
 
     def command_with_token(self, token: bytes) -> bytes:
-        name, words, value = self._request.verb.name, self._request.words, self._request.value
+        name, words, value = self._verb.name, self._words, self._value
         if name == "replace":
             return b"cas %b %b\r\n%b" % (b" ".join(words[1:]), token, value)
         if name in ("append", "prepend"):

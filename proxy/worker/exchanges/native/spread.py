@@ -26,7 +26,7 @@ class Spread:
         self._load = self._open_parts = self._gathered = 0
 
     def sets_moving_keys_apart(self) -> bool:
-        """Whether each key that is moving has a part of its own, as one with no node has."""
+        """Whether each key that is moving has a part of its own."""
         return False
 
     def accepts(self, parts: "list[Part]") -> bool:
@@ -62,15 +62,15 @@ class Spread:
         router = pool.router
         apart = router.before is not None and self.sets_moving_keys_apart()
         parts: list[Part] = []
-        by_node: dict[StoreNode, Part] = {}
+        by_node: dict[StoreNode | None, Part] = {}
         for number in range(len(keys) if indexes is None else len(indexes)):
             index = number if indexes is None else indexes[number]
             node = router.place(keys[index], apart)
-            part = None if node is None else by_node.get(node)
+            part = None if apart and node is None else by_node.get(node)
             if part is None:
                 parts.append(part := Part(self, keys[index]))
+                by_node[node] = part
                 if node is not None:
-                    by_node[node] = part
                     part.place(node, router)
             part.indexes.append(index)
         if not self.accepts(parts):
