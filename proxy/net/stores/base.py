@@ -58,9 +58,10 @@ class StoreConnection(Source):
         self._commands = BytesWriter()  # these two of this turn
         self._writes: Writes | None = None
         self._inbox = Inbox()
-        self._begun: list[bytes] = []  # these four of a reply that is not yet whole
+        self._begun: list[bytes] = []  # these five of a frame that is not yet whole
         self._begun_size = 0
-        self._values_left: i64 = 1
+        self._dropped_for: Failure | None = None
+        self._values_left: i64 = 0
         self._bytes_needed: i64 = 1
         # A queue as two stacks, since compiled code is quick with lists and not with deques.
         self._newest_last: list[Receiver] = []
@@ -113,18 +114,14 @@ class StoreConnection(Source):
     def is_idle(self) -> bool:
         return not self.owed
 
-    def send(
-        self, command: bytes, receiver: Receiver, writes: bool = False, replies: int = 1
-    ) -> None:
+    def send(self, command: bytes, receiver: Receiver, writes: bool = False) -> None:
         if writes and len(self._count_command):
             batch = self._writes
             if batch is None:
                 self._writes = batch = Writes(self.on_count)
-            for _ in range(replies):
-                batch.writers.append(receiver)
+            batch.writers.append(receiver)
             receiver = batch
-        for _ in range(replies):
-            self._newest_last.append(receiver)
+        self._newest_last.append(receiver)
         if not len(self._commands):
             self._turn.flush_later(self)
         if len(command) > MAX_DEFERRED:
@@ -152,27 +149,35 @@ class StoreConnection(Source):
         self.heard_at, inbox = perf_counter(), self._inbox
         inbox.feed(data)
         while self.is_open and inbox.has(self._bytes_needed):
-            data, start = inbox.data, inbox.at
-            end, left, needed = self.measure(data, start, self._values_left)
-            if not (needed and (self._oldest_last or self._newest_last)):
+            if not (self._oldest_last or self._newest_last):
                 return self.close(self.out_of_step)
-            inbox.at, self._values_left, self._bytes_needed = end, left or 1, needed
-            if not (left or self._begun_size):
-                self._next_receiver().receive(self, data, start, end)
-            elif end > start:
-                self._piece_together(data[start:end], is_last=not left)
+            receiver, data, start = self._next_receiver(), inbox.data, inbox.at
+            end, left, needed = self.measure(data, start, self._values_left or receiver.expects())
+            inbox.at, self._values_left, self._bytes_needed = end, left, needed
+            if left:
+                self._oldest_last.append(receiver)
+                if not needed:
+                    return self.close(self.out_of_step)
+            if left or self._begun_size:
+                self._piece_together(receiver, data[start:end], is_last=not left)
+            else:
+                receiver.receive(self, data, start, end)
 
-    def _piece_together(self, piece: bytes, is_last: bool) -> None:
-        self._begun.append(piece)
+    def _piece_together(self, receiver: Receiver, piece: bytes, is_last: bool) -> None:
+        """A frame for which there is no room is read to its end all the same."""
         self._begun_size += len(piece)
         if self._begun_size > MAX_REPLY:
+            self._dropped_for = failures.HUGE_REPLY
+        elif self._begun_size > MAX_GATHERED and not receiver.has_room_for(self._begun_size):
+            self._dropped_for = failures.NO_MEMORY
+        if self._dropped_for is not None:
             self._begun.clear()
+        elif len(piece):
+            self._begun.append(piece)
         if is_last:
-            frame, self._begun, self._begun_size = b"".join(self._begun), [], 0
-            if len(frame):
-                self._next_receiver().receive(self, frame, 0, len(frame))
-            else:
-                self._next_receiver().lose(failures.HUGE_REPLY)
+            frame, failure = b"".join(self._begun), self._dropped_for
+            self._begun, self._begun_size, self._dropped_for = [], 0, None
+            receiver.lose(failure) if failure else receiver.receive(self, frame, 0, len(frame))
 
     def _next_receiver(self) -> Receiver:
         """Call only while a reply is `owed`."""

@@ -66,7 +66,7 @@ class Memcached(StoreConnection):
             self._dump.feed_data(data)
 
     def measure(self, data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
-        return measure(data, at)
+        return measure(data, at, left)
 
     def decode(self, data: bytes, start: i64, end: i64) -> Any:
         return read_reply(data, start, end)

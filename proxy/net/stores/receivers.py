@@ -6,6 +6,7 @@ from typing import Any
 
 from mypy_extensions import i64
 
+from proxy.net import failures
 from proxy.net.connection import Connection
 from proxy.net.failures import Failure
 from proxy.protocols.scanning import cut
@@ -22,9 +23,17 @@ class Source(Connection):
 
 
 class Receiver:
-    """Whoever waits for replies. One of these is called for each."""
+    """Whoever waits for a frame. It is given that by `receive`, or else told why not by `lose`."""
 
     __slots__ = ()
+
+    def expects(self) -> int:
+        """How many replies make up its frame."""
+        return 1
+
+    def has_room_for(self, size: int) -> bool:
+        """Asked while a frame grows over several reads. If not, it is dropped."""
+        return True
 
     def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         raise NotImplementedError
@@ -61,8 +70,11 @@ class Writes(Receiver):
         self.writers: list[Receiver] = []
         self._frames: list[bytes] = []
         self._last = b""
-        self._failure: Failure | None = None
         self._on_count = on_count
+
+    def expects(self) -> int:
+        got = len(self._frames)
+        return self.writers[got].expects() if got < len(self.writers) else 1
 
     def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         frames = self._frames
@@ -71,14 +83,14 @@ class Writes(Receiver):
             return frames.append(self._last)
         count = source.decode(data, start, end)
         self._on_count(int(count) if type(count) is int or type(count) is bytes else 0)
-        if self._failure is not None:
-            return self.lose(self._failure)
         for index, writer in enumerate(self.writers):
             frame = frames[index]
-            writer.receive(source, frame, 0, len(frame))
+            if len(frame):
+                writer.receive(source, frame, 0, len(frame))
+            else:
+                writer.lose(failures.HUGE_REPLY)
 
     def lose(self, failure: Failure) -> None:
-        self._failure = failure
         if len(self._frames) < len(self.writers):
             return self._frames.append(b"")
         for writer in self.writers:

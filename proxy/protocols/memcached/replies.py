@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.protocols.memcached.words import salted
@@ -27,25 +28,31 @@ _STARTS: Final = (
 )
 
 
-def measure(data: bytes, at: i64) -> tuple[i64, i64, i64]:
-    """As `resp.frames.measure`, for one reply."""
+def measure(data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
+    """As `resp.frames.measure`."""
     size: i64 = len(data)
-    while True:
+    while left:
         end = line_end(data, at)
         if end < 0:
-            return at, 1, size - at + 1 if size - at <= MAX_LINE else 0
+            return at, left, size - at + 1 if size - at <= MAX_LINE else 0
+        after = end + 2
         if is_value(data, at):
             length = number_in(data, at + 3, index_of(data, SPACE, at + 3, end))
             if not 0 <= length <= MAX_VALUE:
-                return at, 1, 0
-            after = end + length + 4
-            return (after, 0, 1) if after <= size else (at, 1, after - at)
-        line = cut(data, at, end, b"STORED")
-        if line in _WHOLE_LINES or number_in(data, at, end) >= 0 or line.startswith(_STARTS):
-            return end + 2, 0, 1
-        if not line.startswith(b"STAT "):
-            return at, 1, 0
-        at = end + 2
+                return at, left, 0
+            after += length + 2
+            if after > size:
+                return at, left, after - at
+        elif not _is_whole_reply(cut(data, at, end, b"STORED")):
+            if not data[at:end].startswith(b"STAT "):
+                return at, left, 0
+            left += 1  # Statistics go on until END.
+        at, left = after, left - 1
+    return at, 0, 1
+
+
+def _is_whole_reply(line: bytes) -> bool:
+    return line in _WHOLE_LINES or number_in(line, 0, len(line)) >= 0 or line.startswith(_STARTS)
 
 
 def is_value(data: bytes, start: i64) -> bool:
@@ -57,17 +64,25 @@ def is_placeholder(flags: list[bytes], size: int) -> bool:
     return not size and (b"W" in flags or b"Z" in flags) and b"X" not in flags
 
 
-def classic_hit(name: bytes, data: bytes, start: i64, end: i64, salt: int, then: bytes) -> bytes:
-    """From a `VA` reply to HIT_FLAGS, and perhaps to `c`. A placeholder gives only `then`."""
+def write_hit(out: BytesWriter, name: bytes, data: bytes, start: i64, end: i64, salt: int) -> bool:
+    """Write a reply to HIT_FLAGS, and perhaps to `c`, as a classic one. False if it is a miss."""
+    if not is_value(data, start):
+        return False
     flags_at = index_of(data, SPACE, start + 3, end) + 2
     size_at = index_of(data, SPACE, flags_at, end) + 2
-    digits = flags_at - start - 5
-    if size_at + digits < end and data[size_at + digits] == CR:
-        flags = data[flags_at : size_at - 2]
-        return b"VALUE %b %b %b%b" % (name, flags, data[size_at:end], then)
-    after = line_end(data, start)
-    _, size, flags, _, *more = data[start:after].split()
-    if is_placeholder(more, int(size)):
-        return then
-    token = b" " + salted(more[0][1:], salt) if more and more[0][:1] == b"c" else b""
-    return b"VALUE %b %b %b%b%b%b" % (name, flags[1:], size, token, data[after:end], then)
+    after = size_at + flags_at - start - 5  # the size, which the line gives twice
+    rest = data[size_at:end]
+    if data[after] != CR:
+        line, _, value = rest.partition(b"\r\n")
+        size, *more = line.split()
+        if is_placeholder(more, int(size)):
+            return False
+        token = b" " + salted(more[0][1:], salt) if more[0][:1] == b"c" else b""
+        rest = b"%b%b\r\n%b" % (size, token, value)
+    out.write(b"VALUE ")
+    out.write(name)
+    out.append(SPACE)
+    out.write(data[flags_at : size_at - 2])
+    out.append(SPACE)
+    out.write(rest)
+    return True

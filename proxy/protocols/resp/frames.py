@@ -63,14 +63,19 @@ def _is_line(kind: int) -> bool:
     return kind in (_SIMPLE, INTEGER, NULL, ERROR, _DOUBLE, _BOOLEAN, _BIG_NUMBER)
 
 
-def elements(data: bytes, start: i64, end: i64) -> list[bytes]:
-    """Those of the aggregate that is `data[start:end]`. A map's keys and values take turns."""
-    found, at = [], line_end(data, start) + 2
-    while at < end:
+def values(data: bytes, at: i64) -> list[bytes]:
+    """The frame of each value from there on. They must be whole."""
+    found = []
+    while at < len(data):
         after = measure(data, at, 1)[0]
         found.append(data[at:after])
         at = after
     return found
+
+
+def elements(frame: bytes) -> list[bytes]:
+    """Those of an aggregate. A map's keys and values take turns."""
+    return values(frame, line_end(frame, 0) + 2)
 
 
 def is_null(data: bytes, start: i64) -> bool:
@@ -82,7 +87,7 @@ def renamed(frame: bytes, names: dict[bytes, bytes], depth: int) -> bytes:
     kind = frame[0]
     if not (depth and kind in (ARRAY, _MAP, _SET)):
         return names.get(frame, frame)
-    inner = [renamed(each, names, depth - 1) for each in elements(frame, 0, len(frame))]
+    inner = [renamed(each, names, depth - 1) for each in elements(frame)]
     return frame[: line_end(frame, 0) + 2] + b"".join(inner)
 
 

@@ -1,7 +1,6 @@
 """Splitting a command among nodes, and making one reply of theirs."""
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64
 
 from proxy.protocols.resp import frames
 from proxy.protocols.resp.commands import Spec
@@ -14,7 +13,7 @@ from proxy.protocols.resp.frames import (
     write_bulk,
     write_head,
 )
-from proxy.protocols.scanning import cut, line_end, number_in
+from proxy.protocols.scanning import line_end, number_in
 
 
 class Split:
@@ -26,10 +25,10 @@ class Split:
     def __init__(self, spec: Spec, words: list[bytes], keys: list[bytes], prefix: bytes) -> None:
         self.spec = spec
         self.keys = keys
-        self._words = words
+        self._words = words[:1] if spec.splits and spec.step == 1 else words
         self._prefix = prefix
         self._whole = b""  # an error, or a reply that needs no putting together
-        self._values = [b""] * len(keys) if spec.looks_up else []
+        self._values: list[bytes] | None = None
         self._sum = 0
 
     def command(self, numbers: list[int]) -> bytes:
@@ -45,27 +44,27 @@ class Split:
                 write_bulk(out, words[2 + 2 * number])
         return out.getvalue()
 
-    def take(self, numbers: list[int], data: bytes, start: i64, end: i64) -> int:
+    def take(self, numbers: list[int], reply: bytes) -> int:
         """Return how many values an MGET has found."""
         spec, found = self.spec, 0
-        if spec.looks_up and spec.splits and data[start] == ARRAY:
-            at = line_end(data, start) + 2
+        if spec.looks_up and spec.splits and reply[0] == ARRAY:
+            self._values = values = self._values or [b""] * len(self.keys)
+            at = line_end(reply, 0) + 2
             for number in numbers:
-                after = measure(data, at, 1)[0]
-                self._values[number] = data[at:after]
-                found += 0 if is_null(data, at) else 1
+                after = measure(reply, at, 1)[0]
+                values[number] = reply[at:after]
+                found += 0 if is_null(reply, at) else 1
                 at = after
-        elif spec.splits and data[start] == INTEGER:
-            self._sum += number_in(data, start + 1, end - 2)
+        elif spec.splits and reply[0] == INTEGER:
+            self._sum += number_in(reply, 1, len(reply) - 2)
         elif not (len(self._whole) and self._whole[0] == ERROR):
-            reply = cut(data, start, end, self._whole)
             self._whole = without_prefix(reply, spec, self.keys, self._prefix)
         return found
 
     def reply(self) -> bytes:
         if len(self._whole):
             return self._whole
-        return frames.array(self._values) if self._values else frames.integer(self._sum)
+        return frames.integer(self._sum) if self._values is None else frames.array(self._values)
 
 
 def without_prefix(reply: bytes, spec: Spec, keys: list[bytes], prefix: bytes) -> bytes:

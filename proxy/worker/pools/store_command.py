@@ -22,8 +22,8 @@ class KeyCommand(Command):
     """`_primary` takes the keys' writes. While keys move, `_others` may hold some too."""
 
     __slots__ = (
-        *("has_several", "replies", "is_resp3", "writes", "_placed_by"),
-        *("_primary", "_others", "_sent", "_due", "_waiting_since"),
+        *("has_several", "is_resp3", "writes", "_placed_by"),
+        *("_primary", "_others", "_sent", "_waiting_since"),
     )
 
     _primary: StoreNode
@@ -34,9 +34,7 @@ class KeyCommand(Command):
         self.key, self.node, self.failure, self.writes = key, None, None, writes
         self.has_several = False  # keys, or replies
         self._placed_by: StoreRouter | None = None
-        self.replies = 1  # that the node will send
         self.is_resp3 = False
-        self._due = 0
         self._waiting_since = 0.0
 
     def place(self, primary: StoreNode, router: StoreRouter) -> None:
@@ -50,7 +48,6 @@ class KeyCommand(Command):
         raise NotImplementedError
 
     def on_failure(self, failure: Failure) -> None:
-        """The node has not sent every reply."""
         raise NotImplementedError
 
     def on_detour(self) -> None:
@@ -117,33 +114,28 @@ class KeyCommand(Command):
         return node.link.in_resp3() if self.is_resp3 else node.link
 
     def _send(self, node: StoreNode, command: bytes) -> None:
-        self.node, self._sent, self._due = node, command, self.replies
+        self.node, self._sent = node, command
         if not node.usable:
             return self.on_failure(failures.NO_NODE)
         node.inflight += 1
-        self._link(node).send(command, self, self.writes, self.replies)
+        self._link(node).send(command, self, self.writes)
 
     def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
-        self._due -= 1
-        if not self._due:
-            node = self.node
-            assert node is not None
-            node.inflight -= 1
-            node.silent_since = 0.0
+        node = self.node
+        assert node is not None
+        node.inflight -= 1
+        node.silent_since = 0.0
         self.on_reply(source, data, start, end)
 
     def lose(self, failure: Failure) -> None:
-        self._due -= 1
-        if self._due:
-            return
         node = self.node
         assert node is not None
         # The store may have closed the connection for idleness, or a firewall forgotten it.
         is_passing = failure.cause is Cause.TERMINATED or failure.cause is Cause.STALLED
         in_time = perf_counter() < self.pool.gate.lease
         if is_passing and in_time and node.usable and self._sent and self.may_repeat():
-            command, self._sent, self._due = self._sent, b"", self.replies
-            return self._link(node).send(command, self, self.writes, self.replies)
+            command, self._sent = self._sent, b""
+            return self._link(node).send(command, self, self.writes)
         node.counters.count_error(failure.reason)
         node.inflight -= 1
         self.on_failure(failure)

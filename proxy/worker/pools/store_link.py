@@ -37,7 +37,7 @@ class StoreLink(Link):
         self._count = Count(view.id, view.endpoint.run if view.endpoint else "")
         self._connection: StoreConnection | None = None
         self._dialing: asyncio.Task[Failure | None] | None = None
-        self._waiting: list[tuple[bytes, Receiver, bool, int]] = []
+        self._waiting: list[tuple[bytes, Receiver, bool]] = []
         self._waiting_bytes = 0
         self._owing_since = 0.0
         self._unsent = 0
@@ -54,17 +54,17 @@ class StoreLink(Link):
             self._twin._is_resp3 = True
         return self._twin
 
-    def send(self, command: bytes, receiver: Receiver, writes: bool, replies: int) -> None:
-        """The receiver gets each reply or a Failure, now or later."""
+    def send(self, command: bytes, receiver: Receiver, writes: bool) -> None:
+        """The receiver gets its frame or a Failure, now or later."""
         connection = self._connection
         if connection is None or not connection.is_open:
-            self._wait(command, receiver, writes, replies)
+            self._wait(command, receiver, writes)
         elif connection.owed >= MAX_COMMANDS or (
             len(command) >= 1024 and connection.transport.get_write_buffer_size() >= MAX_UNSENT
         ):
-            _lose(receiver, replies, failures.NODE_BUSY)
+            receiver.lose(failures.NODE_BUSY)
         else:
-            connection.send(command, receiver, writes, replies)
+            connection.send(command, receiver, writes)
 
     async def connection(self) -> StoreConnection:
         """For work of several steps. Raise NodeError if there is none to be had."""
@@ -112,10 +112,10 @@ class StoreLink(Link):
             self._gate.uncounted.add(self._count.of)
             self._owner.suspect(self._name, Symptom.NO_COUNT)
 
-    def _wait(self, command: bytes, receiver: Receiver, writes: bool, replies: int) -> None:
+    def _wait(self, command: bytes, receiver: Receiver, writes: bool) -> None:
         if len(self._waiting) >= MAX_COMMANDS or self._waiting_bytes >= MAX_UNSENT:
-            return _lose(receiver, replies, failures.NODE_BUSY)
-        self._waiting.append((command, receiver, writes, replies))
+            return receiver.lose(failures.NODE_BUSY)
+        self._waiting.append((command, receiver, writes))
         self._waiting_bytes += len(command)
         self._dialing = self._dialing or asyncio.create_task(self._dial())
 
@@ -138,17 +138,12 @@ class StoreLink(Link):
                 owner.suspect(self._name, Symptom.CONNECT_FAILED)
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         self._dialing, self._owing_since = None, 0.0
-        for command, receiver, writes, replies in waiting:
+        for command, receiver, writes in waiting:
             if failure:
-                _lose(receiver, replies, failure)
+                receiver.lose(failure)
             else:
-                self.send(command, receiver, writes, replies)
+                self.send(command, receiver, writes)
         return failure
-
-
-def _lose(receiver: Receiver, replies: int, failure: Failure) -> None:
-    for _ in range(replies):
-        receiver.lose(failure)
 
 
 class StoreNode(Node):

@@ -33,7 +33,7 @@ DONE: Final = Outcome.DONE
 
 
 class Relay(Steps):
-    """A subclass gives the command's bytes, and keeps what it needs of the replies."""
+    """A subclass gives the command's bytes, and keeps what it needs of the reply."""
 
     __slots__ = ("outcome", "answered_at")
 
@@ -127,8 +127,7 @@ class Relay(Steps):
 
     def on_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         self.read_reply(source, data, start, end)
-        if not self._due:
-            self._on_answered(source.heard_at)
+        self._on_answered(source.heard_at)
 
     def on_failure(self, failure: Failure) -> None:
         if self.drops_keys_in_doubt():  # The node may hold the old value, or get the new one late.

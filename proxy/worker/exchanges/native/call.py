@@ -61,6 +61,10 @@ class Call(Relay):
         """A read only, and only if it cannot then see what its client has written since."""
         return self.pipeline.last_write < self.slot
 
+    def has_room_for(self, size: int) -> bool:
+        """The reply to a write cannot be asked for again."""
+        return self.writes or self.pipeline.has_room_for(size)
+
     def on_detour(self) -> None:
         if not self._detours:
             self._detours = True
@@ -68,7 +72,7 @@ class Call(Relay):
 
     def on_done(self) -> None:
         self.received = size = len(self.reply)
-        if size >= LARGE and not (self.writes or self.pipeline.has_room_for(size)):
+        if size >= LARGE and not self.has_room_for(size):
             self.failure = failures.NO_MEMORY
         self.wind_up()
         failure = self.failure

@@ -19,6 +19,7 @@ from proxy.worker.exchanges.native.memcached_reads import Get, GetMany, error_fo
 from proxy.worker.exchanges.native.memcached_writes import Classic, MetaCall, forget
 from proxy.worker.exchanges.native.pipeline import Pipeline
 from proxy.worker.exchanges.native.session import MAX_BEFORE_LOGIN, Session
+from proxy.worker.pools.store_steps import READS
 
 # Clients go by this to learn what they may send. It is the oldest that a node may be.
 VERSION: Final = b"1.6.13-ringproxy"
@@ -88,7 +89,7 @@ class MemcachedSession(Session):
             key = pool.take_key(words[1])
             if pipeline.must_wait(key):
                 return False
-            Get(pipeline, key, words[1]).start(0)
+            Get(pipeline, key, READS).start(0)
             return True
         first = 2 if verb.touches else 1
         keys = [b""] * (len(words) - first)

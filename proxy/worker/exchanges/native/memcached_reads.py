@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from proxy.net.failures import Cause, Failure
 from proxy.net.stores.memcached_text import meta_command, write_meta
 from proxy.net.stores.receivers import Source
-from proxy.protocols.memcached.replies import HIT_FLAGS, classic_hit, is_value
+from proxy.protocols.memcached.replies import HIT_FLAGS, measure, write_hit
 from proxy.protocols.memcached.requests import Request
 from proxy.worker.exchanges.native.call import Call
 from proxy.worker.exchanges.native.pipeline import Pipeline
@@ -33,17 +33,16 @@ def is_miss(failure: Failure) -> bool:
 class Get(Call):
     """The usual case: a `get` of one key."""
 
-    __slots__ = ("_name",)
-
-    def __init__(self, pipeline: Pipeline, key: bytes, name: bytes) -> None:
-        Call.__init__(self, pipeline, key, READS)
-        self._name = name
+    __slots__ = ()
 
     def command_for(self, node: StoreNode) -> bytes:
         return meta_command(b"mg", self.key, HIT_FLAGS)
 
     def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
-        self.reply = _hit(self, self._name, data, start, end, END)
+        out = BytesWriter()
+        _write_hit(out, self, self.key, data, start, end)
+        out.write(END)
+        self.reply = out.getvalue()
 
     def reply_to_failure(self, failure: Failure) -> bytes:
         return END if is_miss(failure) else error_for(failure)
@@ -57,8 +56,6 @@ class GetMany(Spread):
         if verb.gives_token:
             flags += b" c"
         self._flags = flags + b" T" + request.words[1] if verb.touches else flags
-        self._words, self._first = request.words, len(request.words) - len(keys)
-        self._hits = [b""] * len(keys)
 
     def sets_moving_keys_apart(self) -> bool:
         return True
@@ -72,27 +69,28 @@ class GetMany(Spread):
             write_meta(out, b"mg", self.keys[index], self._flags)
         return out.getvalue()
 
-    def take(self, part: Part, number: int, data: bytes, start: i64, end: i64) -> None:
-        index = part.indexes[number]
-        self._hits[index] = _hit(part, self._words[self._first + index], data, start, end, b"")
-
     def on_part_failed(self, failure: Failure) -> None:
         if not is_miss(failure):
             Spread.on_part_failed(self, failure)
 
-    def reply(self) -> bytes:
+    def reply(self, parts: list[Part]) -> bytes:
         if self.failure is not None:
             return error_for(self.failure)
+        holders: list[Part | None] = [None] * len(self.keys)
+        for part in parts:
+            for index in part.indexes:
+                holders[index] = part
         out = BytesWriter()
-        for hit in self._hits:
-            out.write(hit)
+        for index, holder in enumerate(holders):
+            if holder is not None:
+                start = holder.read_to
+                holder.read_to = end = measure(holder.reply, start, 1)[0]
+                _write_hit(out, holder, self.keys[index], holder.reply, start, end)
         out.write(END)
         return out.getvalue()
 
 
-def _hit(call: Call, name: bytes, data: bytes, start: i64, end: i64, then: bytes) -> bytes:
-    node = call.node
+def _write_hit(out: BytesWriter, call: Call, key: bytes, data: bytes, start: i64, end: i64) -> None:
+    name, node = key[len(call.pool.config.key_prefix) :], call.node
     assert node is not None
-    hit = classic_hit(name, data, start, end, call.salt, then) if is_value(data, start) else then
-    node.counters.count_lookup(len(hit) > len(then))
-    return hit
+    node.counters.count_lookup(write_hit(out, name, data, start, end, call.salt))

@@ -183,7 +183,7 @@ class RedisSession(Handshake):
             if pipeline.any_must_wait(transaction.keys):
                 return False
             transaction.start(self._queued_size) if transaction.keys else pipeline.say(
-                transaction.reply()
+                transaction.reply([])
             )
         self._leave_multi()
         return True
@@ -205,7 +205,7 @@ class RedisSession(Handshake):
             return error
         if replies[0][0] != frames.ARRAY:
             return replies[0]
-        answers = [frames.elements(reply, 0, len(reply)) for reply in replies]
+        answers = [frames.elements(reply) for reply in replies]
         return frames.array([min(column) for column in zip(*answers, strict=True)])
 
     def _flush(self, words: list[bytes]) -> None:

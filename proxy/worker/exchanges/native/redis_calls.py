@@ -10,7 +10,7 @@ from proxy.net.failures import Failure
 from proxy.net.stores.receivers import Source
 from proxy.protocols.resp import frames
 from proxy.protocols.resp.commands import Spec
-from proxy.protocols.resp.frames import ARRAY, ERROR, is_null
+from proxy.protocols.resp.frames import ERROR, is_null
 from proxy.protocols.resp.splitting import Split, without_prefix
 from proxy.protocols.scanning import cut
 from proxy.worker.exchanges.native.call import Call
@@ -88,14 +88,15 @@ class SplitCall(Spread):
     def command_for(self, part: Part) -> bytes:
         return self._split.command(part.indexes)
 
-    def take(self, part: Part, number: int, data: bytes, start: i64, end: i64) -> None:
-        found = self._split.take(part.indexes, data, start, end)
-        if self._split.spec.looks_up and part.node is not None:
-            part.node.counters.hits += found
-            part.node.counters.misses += len(part.indexes) - found
-
-    def reply(self) -> bytes:
-        return self._split.reply() if self.failure is None else error_for(self.failure)
+    def reply(self, parts: list[Part]) -> bytes:
+        if self.failure is not None:
+            return error_for(self.failure)
+        for part in parts:
+            found, node = self._split.take(part.indexes, part.reply), part.node
+            if self._split.spec.looks_up and node is not None:
+                node.counters.hits += found
+                node.counters.misses += len(part.indexes) - found
+        return self._split.reply()
 
 
 class Transaction(Spread):
@@ -108,7 +109,6 @@ class Transaction(Spread):
         self._queued, self._is_resp3 = queued, is_resp3
         self._places = [(split, number) for split in splits for number in range(len(split.keys))]
         self._may_split = pipeline.pool.config.split_transactions
-        self._error = b""
 
     def _commands_in(self, indexes: list[int]) -> dict[Split, list[int]]:
         commands: dict[Split, list[int]] = {}
@@ -134,17 +134,16 @@ class Transaction(Spread):
         commands = self._commands_in(part.indexes).items()
         return b"".join([_MULTI, *[split.command(numbers) for split, numbers in commands], _EXEC])
 
-    def take(self, part: Part, number: int, data: bytes, start: i64, end: i64) -> None:
-        if data[start] == ERROR:  # The first says why the node has discarded the transaction.
-            cause = data[start + 1 : end - 2].decode(errors="replace")
-            self._error = self._error or frames.error(f"EXECABORT Transaction discarded: {cause}")
-        elif data[start] == ARRAY and number == part.replies - 1:
-            replies = frames.elements(data, start, end)
-            for index, (split, numbers) in enumerate(self._commands_in(part.indexes).items()):
-                split.take(numbers, replies[index], 0, len(replies[index]))
-
-    def reply(self) -> bytes:
+    def reply(self, parts: list[Part]) -> bytes:
         if self.failure is not None:
             return error_for(self.failure)
-        replies = [each.reply() if isinstance(each, Split) else each for each in self._queued]
-        return self._error or frames.array(replies)
+        for part in parts:
+            *acceptances, outcome = frames.values(part.reply, 0)
+            # The first error says why the node has discarded the transaction.
+            for each in (*acceptances, outcome):
+                if each[0] == ERROR:
+                    return b"-EXECABORT Transaction discarded: " + each[1:]
+            replies = frames.elements(outcome)
+            for index, (split, numbers) in enumerate(self._commands_in(part.indexes).items()):
+                split.take(numbers, replies[index])
+        return frames.array([x.reply() if isinstance(x, Split) else x for x in self._queued])

@@ -1,12 +1,14 @@
 """A client's command whose keys may be on several nodes. Each node gets one part."""
 
 from time import perf_counter
+from typing import Final
 
 from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.failures import Failure
 from proxy.net.stores.receivers import Source
+from proxy.protocols.scanning import cut
 from proxy.worker.exchanges.native.call import LOAD_BITS, Call
 from proxy.worker.exchanges.native.pipeline import LARGE, Pipeline
 from proxy.worker.pools.store_link import StoreNode
@@ -14,7 +16,7 @@ from proxy.worker.pools.store_steps import PINS, READS, Effect
 
 
 class Spread:
-    """A subclass makes each part's command, takes its replies, and puts them together."""
+    """A subclass makes each part's command, and puts their replies together."""
 
     def __init__(self, pipeline: Pipeline, keys: list[bytes], effect: Effect) -> None:
         self.pipeline = pipeline
@@ -24,6 +26,7 @@ class Spread:
         self.slot = 0
         self._writes = effect is not READS and effect is not PINS
         self._load = self._open_parts = self._gathered = 0
+        self._answered: list[Part] = []
 
     def sets_moving_keys_apart(self) -> bool:
         """Whether each key that is moving has a part of its own."""
@@ -34,19 +37,16 @@ class Spread:
         return True
 
     def prepare(self, part: "Part") -> None:
-        """Say how many `replies` the part gets, if not one."""
+        """Say how many `replies` the part gets, if not one, and in which protocol."""
 
     def command_for(self, part: "Part") -> bytes:
-        raise NotImplementedError
-
-    def take(self, part: "Part", number: int, data: bytes, start: i64, end: i64) -> None:
-        """One of a part's replies, of which the first has the number 0."""
         raise NotImplementedError
 
     def on_part_failed(self, failure: Failure) -> None:
         self.failure = self.failure or failure
 
-    def reply(self) -> bytes:
+    def reply(self, parts: "list[Part]") -> bytes:
+        """From the parts that have been answered."""
         raise NotImplementedError
 
     def start(self, size: int) -> None:
@@ -81,34 +81,34 @@ class Spread:
             part.has_several = len(part.indexes) > 1 or part.replies > 1
             pool.run(part, now)
 
-    def has_room_for(self, size: int) -> bool:
-        """Call for each reply before it is taken."""
-        if self.failure is not None:
-            return False
-        if self._gathered + size >= LARGE and not (
-            self._writes or self.pipeline.has_room_for(size)
-        ):
-            self.failure = failures.NO_MEMORY
-            return False
+    def take(self, part: "Part") -> None:
+        """Its reply waits whole for the others, so that each key's share of it is short-lived."""
+        size = len(part.reply)
         self._gathered += size
+        if self._gathered >= LARGE and not part.has_room_for(size):
+            self.failure = failures.NO_MEMORY
+        elif size and self.failure is None:
+            self._answered.append(part)
         self.pipeline.hold(size)
-        return True
 
     def end_part(self) -> None:
         self._open_parts -= 1
         if not self._open_parts:
+            parts, self._answered = self._answered, _NO_PARTS
             self.pipeline.hold(-self._gathered)
-            self.pipeline.answer(self.slot, self._load, self.reply())
+            self.pipeline.answer(self.slot, self._load, self.reply(parts))
 
 
 class Part(Call):
     """`indexes` are those of its keys among the spread's."""
 
-    __slots__ = ("indexes", "_spread")
+    __slots__ = ("indexes", "replies", "read_to", "_spread")
 
     def __init__(self, spread: Spread, key: bytes) -> None:
         Call.__init__(self, spread.pipeline, key, spread.effect)
         self.indexes: list[int] = []
+        self.replies = 1
+        self.read_to: i64 = 0  # in its reply
         self._spread, self.slot = spread, spread.slot
 
     def keys(self) -> list[bytes]:
@@ -119,11 +119,12 @@ class Part(Call):
         self.sent, self.salt = len(command), node.link.salt
         return command
 
+    def expects(self) -> int:
+        return self.replies
+
     def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
-        size = int(end - start)
-        self.received += size
-        if self._spread.has_room_for(size):
-            self._spread.take(self, self.replies - self._due - 1, data, start, end)
+        self.reply = cut(data, start, end, b"")
+        self.received = len(self.reply)
 
     def on_scattered(self) -> None:
         """The ring has changed while it waited."""
@@ -135,4 +136,9 @@ class Part(Call):
         self.wind_up()
         if self.failure is not None:
             self._spread.on_part_failed(self.failure)
+        else:
+            self._spread.take(self)
         self._spread.end_part()
+
+
+_NO_PARTS: Final[list[Part]] = []
