@@ -6,7 +6,7 @@ bytes, and a slice or a sum always makes a copy.
 
 from typing import Final
 
-from librt.strings import read_u64_le
+from librt.strings import BytesWriter, read_u64_le
 from mypy_extensions import i64, u64
 
 TAB: Final = 9
@@ -104,6 +104,14 @@ def cut(data: bytes, start: i64, end: i64, likely: bytes) -> bytes:
                 return data[start:end]
         return likely
     return data if end - start == len(data) else data[start:end]
+
+
+def ended_with(out: BytesWriter, last: bytes) -> bytes:
+    """What has been written, and then `last`, which is copied only once if it is large."""
+    if len(last) > 2048:
+        return out.getvalue() + last
+    out.write(last)
+    return out.getvalue()
 
 
 def joined(first: bytes, second: bytes) -> bytes:

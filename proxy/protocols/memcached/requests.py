@@ -7,12 +7,10 @@ the value after it as commands, on a connection that other clients share.
 from enum import Enum, auto
 from typing import Final
 
-from mypy_extensions import i64
-
 from proxy.protocols.inbox import BadInput, Inbox
 from proxy.protocols.memcached.meta import Meta
 from proxy.protocols.memcached.words import BAD_FORMAT, Malformed, lifetime, unsigned
-from proxy.protocols.scanning import CR, LF, SPACE, cut, index_of
+from proxy.protocols.scanning import CR, LF
 
 MAX_LINE: Final = 8 << 20  # for a get of many keys
 _BINARY_MAGIC: Final = 0x80
@@ -84,7 +82,6 @@ class RequestReader:
         self.max_value = 0
         self.max_line = MAX_LINE
         self._inbox = inbox
-        self._last_verb = b""
         self._awaiting: Request | None = None  # its value
 
     @property
@@ -122,7 +119,7 @@ class RequestReader:
         if end < 0:
             return None
         data, start, inbox.at = inbox.data, inbox.at, end + 1
-        words = self._split(data, start, end - 1 if end > start and data[end - 1] == CR else end)
+        words = _split(data[start : end - 1 if end > start and data[end - 1] == CR else end])
         request = Request(_VERBS.get(words[0], _NO_VERB) if words else _NO_VERB, words)
         try:
             _check(request)
@@ -130,17 +127,14 @@ class RequestReader:
             request.error = fault.reply
         return request
 
-    def _split(self, data: bytes, start: i64, end: i64) -> list[bytes]:
-        words: list[bytes] = []
-        while start < end:
-            space = index_of(data, SPACE, start, end)
-            if space > start and (words or space - start > 8):
-                words.append(data[start:space])
-            elif space > start:
-                self._last_verb = cut(data, start, space, self._last_verb)
-                words.append(self._last_verb)
-            start = space + 1
-        return words
+
+def _split(line: bytes) -> list[bytes]:
+    """At spaces only: a key may have tabs."""
+    words = line.split(b" ")
+    for word in words:
+        if not len(word):
+            return [word for word in words if len(word)]
+    return words
 
 
 def _check(request: Request) -> None:

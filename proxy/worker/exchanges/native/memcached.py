@@ -101,7 +101,7 @@ class MemcachedSession(Session):
         return True
 
     def _classic_key(self, name: bytes) -> bytes:
-        if 0 in name or CR in name:
+        if not is_printable(name) and (0 in name or CR in name):
             raise NodeError(_UNSAYABLE)
         return self.pipeline.pool.take_key(name)
 

@@ -16,7 +16,7 @@ from proxy.protocols.memcached.meta import Meta
 from proxy.protocols.memcached.replies import is_placeholder
 from proxy.protocols.memcached.requests import CAS, DELETE, SET, STORE, Request
 from proxy.protocols.memcached.words import salted
-from proxy.protocols.scanning import SPACE, cut, line_end
+from proxy.protocols.scanning import CR, LF, SPACE, cut, ended_with, line_end
 from proxy.worker.exchanges.native.call import Call
 from proxy.worker.exchanges.native.memcached_reads import error_for, is_miss
 from proxy.worker.exchanges.native.pipeline import Pipeline
@@ -107,12 +107,13 @@ class Classic(_Careful):
         words = self._words
         if self._verb is CAS:
             words = [*words[:5], salted(words[5], node.link.salt)]
-        line = BytesWriter()
+        out, value = BytesWriter(), self._value
         for word in words:
-            line.write(word)
-            line.append(SPACE)
-        line.truncate(len(line) - 1)
-        return b"%b\r\n%b" % (line.getvalue(), self._value)
+            out.write(word)
+            out.append(SPACE)
+        out[-1] = CR
+        out.append(LF)
+        return ended_with(out, value)
 
     def let_go(self) -> None:
         self._words, self._value = _GONE, b""
