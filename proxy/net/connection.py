@@ -12,7 +12,7 @@ import socket
 import struct
 import sys
 from collections.abc import Callable
-from typing import Final, cast
+from typing import Any, Final, cast
 
 from proxy.protocols.scanning import joined
 
@@ -23,7 +23,7 @@ MAX_DEFERRED: Final = 16 * 1024
 class Turn:
     """What is put off until the end of the loop's turn: first the reads, and then the writes."""
 
-    __slots__ = ("_reads", "_writes", "_is_due", "_loop", "_finish_turn", "call_soon")
+    __slots__ = ("_reads", "_writes", "_is_due", "_loop", "_finish_turn", "call_soon", "call_later")
 
     def __init__(self) -> None:
         self._reads: list[Connection] = []
@@ -32,6 +32,7 @@ class Turn:
         self._loop = asyncio.get_running_loop()
         self._finish_turn: Callable[[], None] = self._finish  # bound once
         self.call_soon: Callable[[Callable[[], None]], object] = self._loop.call_soon
+        self.call_later: Callable[[float, Callable[[], None]], Any] = self._loop.call_later
 
     def read_later(self, connection: "Connection") -> None:
         self._reads.append(connection)

@@ -3,10 +3,10 @@
 import asyncio
 from enum import Enum, auto
 from time import perf_counter
-from typing import Final
+from typing import Any, Final
 
 from proxy.net import failures
-from proxy.net.connection import Connection
+from proxy.net.connection import MAX_DEFERRED, Connection
 from proxy.net.failures import Cause, Failure
 from proxy.protocols.inbox import BadInput
 from proxy.worker.context import Context, Swept
@@ -18,6 +18,8 @@ from proxy.worker.listeners.listener import LAST_IDLE_SECONDS, LINGER_QUIET, LIN
 from proxy.worker.pools.store_pool import StorePool
 
 MAX_PER_TURN: Final = 512
+# How long the first replies to a batch of commands may wait for the others.
+BATCH_WAIT: Final = 0.002
 # What is read ahead while commands wait for nodes.
 READ_AHEAD: Final = 256 << 10
 # By then, the last reply has reached the client.
@@ -68,6 +70,8 @@ class NativeDownstream(Swept):
         self._is_paused = self._is_blocked = self._at_eof = self._is_lost = False
         self._since = self._closed_at = perf_counter()  # the first is when bytes last moved
         self._unsent = 0
+        self._is_one_batch = False  # All the commands in flight have come together.
+        self._timer: Any = None
         self._input_held = 0  # as the budget knows it
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -105,12 +109,13 @@ class NativeDownstream(Swept):
 
     def _start_commands(self) -> None:
         session, pipeline = self._session, self._pipeline
-        self._is_stalled = True
+        self._is_stalled, self._is_one_batch, is_first = True, False, pipeline.is_empty
         for _ in range(MAX_PER_TURN):
             if not pipeline.may_start:
                 return
             if not session.start_next():
                 self._is_stalled = session.is_waiting
+                self._is_one_batch = is_first and not self._is_stalled
                 if self._at_eof and not self._is_stalled:
                     self._phase = ENDING
                 return
@@ -152,6 +157,14 @@ class NativeDownstream(Swept):
     def flush(self) -> None:
         pipeline = self._pipeline
         pipeline.is_flush_due = False
+        if self._is_one_batch and pipeline.load and pipeline.held < MAX_DEFERRED:
+            # A write costs as much as several commands, and the rest should be in at any moment.
+            if self._timer is None:
+                self._timer = self._turn.call_later(BATCH_WAIT, self._stop_waiting)
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
         while not (self._is_blocked or pipeline.is_empty):
             replies = pipeline.take()
             if not len(replies):
@@ -162,6 +175,10 @@ class NativeDownstream(Swept):
         if self._is_stalled:
             self._read_later()
         self._close_if_done()
+
+    def _stop_waiting(self) -> None:
+        self._is_one_batch = False
+        self.flush()
 
     def pause_writing(self) -> None:
         self._is_blocked, self._unsent, self._since = True, 0, perf_counter()
