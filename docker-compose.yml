@@ -26,7 +26,11 @@ services:
     stop_grace_period: 35s  # longer than shutdown.timeout
     restart: unless-stopped
     # The handoff port, 8082, is for the caches alone.
-    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081", "127.0.0.1:8090:8090"]
+    ports:
+      - "127.0.0.1:8080:8080"
+      - "127.0.0.1:8081:8081"
+      - "127.0.0.1:8090:8090"
+      - "127.0.0.1:11211:11211"
     volumes:
       - ./deploy/compose/proxy.yml:/etc/ringproxy/ringproxy.yml:ro
       - proxy-state:/var/lib/ringproxy

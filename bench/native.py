@@ -34,6 +34,10 @@ LOADS = {
         Load("set50k", "Writes of 50 KB, one at a time", writes=True, value_bytes=50_000),
     ]
 }
+_HEADINGS = (
+    "| Protocol | Case | Work | ringproxy µs | twemproxy µs | Work per CPU second "
+    "| Commands a second | twemproxy's |\n|---|---|---|--:|--:|--:|--:|--:|"
+)
 
 
 def main(
@@ -49,24 +53,20 @@ def main(
     cores = machine.choose_cores()
     os.sched_setaffinity(0, {cores.load})
     typer.echo(f"{BUILD}; {machine.hardware()}\n")
-    typer.echo(
-        "| Protocol | Case | Work | ringproxy µs | twemproxy µs | Work per CPU second | ", nl=False
-    )
-    typer.echo("ringproxy a second | twemproxy a second |\n|---|---|---|--:|--:|--:|--:|--:|")
+    typer.echo(_HEADINGS)
     for backend in backends.split(","):
         for load in map(LOADS.__getitem__, cases.split(",")):
             if backend == "redis" or not (load.writes and load.keys > 1):
-                (ours, our_rate), (theirs, rate) = _compare(
-                    backend, load, seed, rounds, seconds, cores
-                )
-                figures = f"{ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} | {our_rate:,.0f} | {rate:,.0f}"
-                typer.echo(f"| {backend} | {load.name} | {load.about} | {figures} |")
+                ours, theirs = _compare(backend, load, seed, rounds, seconds, cores)
+                cells = [f"{figure:.2f}" for figure in (ours[0], theirs[0], theirs[0] / ours[0])]
+                cells += [f"{figure:,.0f}" for figure in (ours[1], theirs[1])]
+                typer.echo(f"| {' | '.join([backend, load.name, load.about, *cells])} |")
 
 
 def _compare(
     backend: str, load: Load, seed: int, rounds: int, seconds: float, cores: machine.Cores
 ) -> Iterator[tuple[float, float]]:
-    """For ringproxy and then twemproxy, the medians of µs for a command and of commands a second."""
+    """For ringproxy and then twemproxy, the median µs for a command, and commands a second."""
     plan = script(backend, load, seed)
     with ExitStack() as stack:
         stores = start_all(stack, *(KINDS[backend](cpus=cores.load) for _ in range(4)))

@@ -19,6 +19,8 @@ purge:
 
 listeners:
   - {listen: "0.0.0.0:8090", pool: memcached}
+  # It is published on the host's loopback only. Anywhere else, give it a password.
+  - {listen: "0.0.0.0:11211", pool: memcached, protocol: memcached}
 pools:
   memcached:
     backend: memcached

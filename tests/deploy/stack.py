@@ -101,6 +101,7 @@ class Stack:
         self._exits = exits
         addresses = [
             *("origin:8000", "proxy:8080", "proxy:8081", "proxy:8082", "proxy:8090"),
+            "proxy:11211",
             *(f"{name}:6081" for name in CACHES),
             *(f"{name}:11211" for name in STORES),
         ]

@@ -21,6 +21,7 @@ from tests.deploy.stack import (
     Stack,
     mounts,
 )
+from tests.support.native import Talk
 from tests.support.processes import REPOSITORY, free_port, require, ringproxy_command, wait_until
 
 DASHBOARDS = sorted(mounts("grafana")["/etc/grafana/dashboards"].glob("*.json"))
@@ -108,6 +109,8 @@ def test_the_memcached_pool_keeps_values(stack):
         assert client.request("PUT", "/greeting?ttl=60", body=b"hello").status == 204
         response = client.get("/greeting")
     assert response.body == b"hello" and response.fields["X-Ring-Node"] in STORES
+    with Talk(stack.ports["proxy:11211"], "memcached") as talk:
+        assert talk.say(b"get greeting\r\n") == b"VALUE greeting 0 5\r\nhello\r\nEND\r\n"
     assert stack.proxy.get("/greeting").fields["X-Ring-Node"] in CACHES
     assert "memcached" in execute(stack.proxy, ringproxy_command("pools")).stdout
     listing = execute(stack.proxy, ringproxy_command("nodes", "--pool", "memcached")).stdout
