@@ -14,7 +14,7 @@ from config.settings import setting_names, variable_for
 from config.yaml_reader import MAX_VALUES, TooManyValues, yaml_reader
 
 MAX_BYTES = 1 << 20
-SECRETS = ("admin.token", "state.etcd.password", "store.password")
+SECRETS = ("admin.token", "listeners.password", "state.etcd.password", "store.password")
 
 _NAMES = (*setting_names(), "nodes.name", "nodes.address", "nodes.weight")
 _SECTIONS = {name[: dot.start()] for name in _NAMES for dot in re.finditer(r"\.", name)}
@@ -113,7 +113,8 @@ def _fault_in_secret(name: str, value: Node) -> str | None:
     if _is_blank(value):
         return f"is empty, as when it begins with # or &; {_QUOTE}, or write null for none"
     if _PLACEHOLDER.fullmatch(value.value):
-        return f"variables in the file are not expanded; remove it and set {variable_for(name)}"
+        variable = variable_for("listeners" if name.startswith("listeners.") else name)
+        return f"variables in the file are not expanded; remove it and set {variable}"
     return None
 
 

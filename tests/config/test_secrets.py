@@ -9,6 +9,8 @@ from config.settings import setting_names, variable_for
 
 PLACES = {
     "admin.token": "admin:\n  token: %s\n",
+    "listeners.password": "backend: redis\nlisteners:\n- listen: 127.0.0.1:1\n  protocol: redis\n"
+    "  password: %s\n",
     "store.password": "backend: redis\nstore:\n  password: %s\n",
     "state.etcd.password": "state:\n  etcd:\n    password: %s\n",
 }
@@ -86,9 +88,8 @@ def test_a_secret_is_absent_only_if_the_file_says_so(name):
 @pytest.mark.parametrize("name", SECRETS)
 def test_a_variable_in_place_of_a_secret_is_refused(name):
     for text in ("${SECRET}", "'${SECRET:-x}'", "$SECRET"):
-        assert f"not expanded; remove it and set {variable_for(name)}" in refusal(
-            PLACES[name] % text
-        )
+        variable = variable_for(name.replace("listeners.password", "listeners"))
+        assert refusal(PLACES[name] % text).endswith(f"not expanded; remove it and set {variable}")
 
 
 def test_a_quoted_secret_is_taken_as_it_is():

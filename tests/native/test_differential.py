@@ -11,17 +11,11 @@ def test_a_pool_answers_as_one_server_does_while_it_grows_and_shrinks(run, kind,
         else {"move_rate": 100}
     )
     pool = start_pool("abcd", "abc", ring={"hash_tag": "{}"}, store=store, workers=2)
-    proxy, while_moving = pool.proxy, 0
+    proxy = pool.proxy
     with contextlib.closing(Differential(run(kind()), proxy, random.Random(1))) as both:
-        for _ in range(300):
+        for _ in range(200):
             both.step()
-        for change in (lambda: pool.add("d"), lambda: proxy.remove("a")):
-            change()
-            while proxy.call("GET", "/nodes")["transition"]:
-                before = both.count
-                for _ in range(10):
-                    both.step()
-                while_moving += both.count - before
+        assert both.through(proxy, lambda: pool.add("d")) > 100
+        assert both.through(proxy, lambda: proxy.remove("a")) > 100
         both.compare_everything()
-    assert while_moving > 200
     assert (pool.stores["a"].keys(), proxy.metric("keys_deleted_total")) == (set(), 0)

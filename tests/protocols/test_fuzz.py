@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support import fuzz
+from tests.support import fuzz, fuzz_native
 from tests.support.stores import Memcached
 
 
@@ -20,3 +20,9 @@ async def test_memcacheds_replies_are_read_however_split_and_spoiled_ones_all_en
     chance, server = random.Random(1), run(Memcached())
     whole = [await attempt(chance, server) for _ in range(120)]
     assert 10 < sum(whole) < 110
+
+
+@pytest.mark.parametrize("attempt", fuzz_native.COMMANDS_AND_REPLIES)
+def test_commands_and_replies_of_stores_are_read_rightly(attempt):
+    chance = random.Random(1)
+    assert 200 < sum(attempt(chance) for _ in range(2000)) < 1800

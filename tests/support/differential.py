@@ -1,7 +1,6 @@
 """The same random commands for one real server and for a pool, whose replies must be the same."""
 
 import re
-import time
 from base64 import b64encode
 
 from tests.support.native import Talk, resp
@@ -35,53 +34,15 @@ MEMCACHED = """get K|get K|get K K K K K|gets K|gets K K K|gat 9000 K K|gats 0 K
     |ma K v|ma K N0 J5 D2 v k|ma K MD|mg K v v|mg K Y"""
 
 
-class Differential:
-    """Call `step` again and again. It raises AssertionError at the first difference."""
+class Commands:
+    def __init__(self, backend, chance, tags=150):
+        self.is_redis, self.chance, self.tags = backend == "redis", chance, tags
+        self._templates = (REDIS if self.is_redis else MEMCACHED).split("|")
 
-    def __init__(self, server, proxy, chance, tags=150):
-        self.is_redis, self.chance, self.tags, self.count = (
-            server.backend == "redis",
-            chance,
-            tags,
-            0,
-        )
-        self.pair = Talk(server.port, server.backend), proxy.talk()
-        self._templates = [t.strip() for t in (REDIS if self.is_redis else MEMCACHED).split("|")]
-
-    def step(self):
-        chance = self.chance
-        if chance.random() < 0.1:
-            return self._switch_protocol() if self.is_redis else self._compare_and_swap()
-        templates = chance.choices(self._templates, k=chance.choice([1, 1, 5, 40]))
-        # Few tags at a time, so that a pipeline has many commands for one key.
-        tags = [chance.randrange(self.tags) for _ in range(1 + len(templates) // 5)]
-        commands = [self._fill(template, tags) for template in templates]
-        self.count += len(commands)
-        self._compare(b"".join(commands))
-
-    def for_seconds(self, seconds):
-        until = time.monotonic() + seconds
-        while time.monotonic() < until:
-            self.step()
-
-    def compare_everything(self):
-        keys = [self._key(tag, n) for tag in range(self.tags) for n in range(3)]
-        reads = ("GET", "HGETALL", "SMEMBERS", "XLEN", "ZCARD", "LLEN", "PERSIST")
-        if self.is_redis:
-            self._compare(resp(*([verb, key] for key in keys for verb in reads)))
-        else:
-            self._compare(f"get {' '.join(keys)}\r\n".encode())
-
-    def close(self):
-        for talk in self.pair:
-            talk.sock.close()
-
-    def _compare(self, request):
-        real, ours = (talk.say(request) for talk in self.pair)
-        if not self.is_redis:
-            token = rb"(?m)^((?:VALUE \S+ \d+ \d+ |(?:VA \d+|HD) c))[1-9]\d*"
-            real, ours = (re.sub(token, rb"\1TOKEN", said) for said in (real, ours))
-        assert real == ours, _first_difference(request, real, ours)
+    def some(self, count):
+        """They have few tags, so that a pipeline has many commands for one key."""
+        tags = [self.chance.randrange(self.tags) for _ in range(1 + count // 5)]
+        return [self._fill(each, tags) for each in self.chance.choices(self._templates, k=count)]
 
     def _key(self, tag, number):
         return f"k:{{{tag}}}:{number}"
@@ -103,6 +64,49 @@ class Differential:
         if self.is_redis:
             return resp(*lines)
         return (" ".join(lines[0]) + "\r\n" + (f"{value}\r\n" if " L" in template else "")).encode()
+
+
+class Differential(Commands):
+    """Call `step` again and again. It raises AssertionError at the first difference."""
+
+    def __init__(self, server, proxy, chance):
+        super().__init__(server.backend, chance)
+        self.pair, self.count = (Talk(server.port, server.backend), proxy.talk()), 0
+
+    def step(self):
+        if self.chance.random() < 0.1:
+            return self._switch_protocol() if self.is_redis else self._compare_and_swap()
+        commands = self.some(self.chance.choice([1, 1, 5, 40]))
+        self.count += len(commands)
+        self._compare(b"".join(commands))
+
+    def through(self, proxy, change):
+        """Make a change, and go on until its keys have moved. Return how many commands ran."""
+        before = self.count
+        change()
+        while proxy.call("GET", "/nodes")["transition"]:
+            for _ in range(10):
+                self.step()
+        return self.count - before
+
+    def compare_everything(self):
+        keys = [self._key(tag, n) for tag in range(self.tags) for n in range(3)]
+        reads = ("GET", "HGETALL", "SMEMBERS", "XLEN", "ZCARD", "LLEN", "PERSIST")
+        if self.is_redis:
+            self._compare(resp(*([verb, key] for key in keys for verb in reads)))
+        else:
+            self._compare(f"get {' '.join(keys)}\r\n".encode())
+
+    def close(self):
+        for talk in self.pair:
+            talk.sock.close()
+
+    def _compare(self, request):
+        real, ours = (talk.say(request) for talk in self.pair)
+        if not self.is_redis:
+            token = rb"(?m)^((?:VALUE \S+ \d+ \d+ |(?:VA \d+|HD) c))[1-9]\d*"
+            real, ours = (re.sub(token, rb"\1TOKEN", said) for said in (real, ours))
+        assert real == ours, _first_difference(request, real, ours)
 
     def _switch_protocol(self):
         version = self.chance.choice([2, 3])

@@ -44,7 +44,8 @@ class Talk:
 
     def last_words(self, request):
         """What comes before the other end closes."""
-        self.sock.sendall(request)
+        if request:
+            self.sock.sendall(request)
         return b"".join(iter(lambda: self.sock.recv(1 << 20), b""))
 
     def __enter__(self):

@@ -69,10 +69,17 @@ class Split:
 
 def without_prefix(reply: bytes, spec: Spec, keys: list[bytes], prefix: bytes) -> bytes:
     """Some replies name the command's keys, and some errors do."""
-    if len(prefix) and reply[0] == ERROR:
-        for key in keys[:100]:
-            reply = reply.replace(key, key[len(prefix) :])
-    elif len(prefix) and spec.naming_depth and prefix in reply:
+    if reply[0] == ERROR:
+        return error_without_prefix(reply, keys, prefix)
+    if len(prefix) and spec.naming_depth and prefix in reply:
         names = {frames.bulk(key): frames.bulk(key[len(prefix) :]) for key in keys}
         return frames.renamed(reply, names, spec.naming_depth)
     return reply
+
+
+def error_without_prefix(error: bytes, keys: list[bytes], prefix: bytes) -> bytes:
+    """Redis quotes only the start of a long key."""
+    for key in keys[:100] if len(prefix) else []:
+        start = key[: len(prefix) + 8]
+        error = error.replace(start, start[len(prefix) :])
+    return error

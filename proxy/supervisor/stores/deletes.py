@@ -47,6 +47,8 @@ class Deletes(Invalidator):
                 stores = {n: cluster.usable_endpoint(n) for n in cluster.layout.membership.by_name}
                 for name, endpoint in stores.items():
                     await cluster.clients.wipe(name, endpoint, "flush", FLUSH, check)
+                if cluster.stamps:  # Their counts must show up a snapshot from before the flush.
+                    await cluster.stamps.refresh()
                 is_sure = await cluster.confirm_ring()
                 check()
         except NodeError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from time import perf_counter
 from typing import Final
 
 from librt.strings import BytesWriter
@@ -158,7 +159,7 @@ class Classic(_Careful):
 def forget(pipeline: Pipeline, key: bytes) -> None:
     """Delete a key whose write has failed, as memcached does, lest its old value be served."""
     request = Request(DELETE, [b"delete", key])
-    request.noreply = True
+    request.noreply, pipeline.now = True, perf_counter()
     Classic(pipeline, key, request).start(0)
 
 

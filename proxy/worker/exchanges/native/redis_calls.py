@@ -11,7 +11,7 @@ from proxy.net.stores.receivers import Source
 from proxy.protocols.resp import frames
 from proxy.protocols.resp.commands import Spec
 from proxy.protocols.resp.frames import ERROR, is_null
-from proxy.protocols.resp.splitting import Split, without_prefix
+from proxy.protocols.resp.splitting import Split, error_without_prefix, without_prefix
 from proxy.protocols.scanning import cut
 from proxy.worker.exchanges.native.call import Call
 from proxy.worker.exchanges.native.pipeline import Pipeline
@@ -22,6 +22,8 @@ from proxy.worker.pools.store_steps import CHANGES, PINS, READS, Effect
 _NONE_DELETED: Final = frames.integer(0)
 _MULTI: Final = frames.command([b"MULTI"])
 _EXEC: Final = frames.command([b"EXEC"])
+_DISCARDED: Final = b"-EXECABORT Transaction discarded: "
+_NO_MULTI: Final = b"-ERR the node refused MULTI, and may have run the commands one by one: "
 _UNSPLIT: Final = replace(
     failures.SCATTERED, text=f"{failures.SCATTERED.text}, or set store.split_transactions"
 )
@@ -138,12 +140,11 @@ class Transaction(Spread):
         if self.failure is not None:
             return error_for(self.failure)
         for part in parts:
-            *acceptances, outcome = frames.values(part.reply, 0)
-            # The first error says why the node has discarded the transaction.
-            for each in (*acceptances, outcome):
-                if each[0] == ERROR:
-                    return b"-EXECABORT Transaction discarded: " + each[1:]
-            replies = frames.elements(outcome)
+            said = frames.values(part.reply, 0)
+            if error := next((each for each in said if each[0] == ERROR), b""):
+                error = error_without_prefix(error, self.keys, part.pool.config.key_prefix)
+                return (_NO_MULTI if said[0][0] == ERROR else _DISCARDED) + error[1:]
+            replies = frames.elements(said[-1])
             for index, (split, numbers) in enumerate(self._commands_in(part.indexes).items()):
                 split.take(numbers, replies[index])
         return frames.array([x.reply() if isinstance(x, Split) else x for x in self._queued])
