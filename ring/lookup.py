@@ -21,7 +21,7 @@ def fnv_position(key: bytes) -> int:
     return int(value) << 32
 
 
-def hashed_part(key: bytes, tag: bytes) -> bytes:
+def _between(key: bytes, tag: bytes) -> bytes:
     """What stands between the tag's two bytes, where they first are; or else the whole key."""
     size: i64 = len(key)
     opening, closing = tag[0], tag[1]
@@ -54,7 +54,10 @@ class Lookup:
         self._copy = bytes(table) if is_copied else b""
 
     def hash(self, key: bytes) -> u64:
-        return self._hash(hashed_part(key, self._tag) if len(self._tag) else key)
+        return self._hash(self.hashed_part(key))
+
+    def hashed_part(self, key: bytes) -> bytes:
+        return _between(key, self._tag) if len(self._tag) else key
 
     def owner(self, key: bytes | str) -> str:
         if not self._names:

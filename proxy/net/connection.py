@@ -7,10 +7,12 @@ requests on end, with no system calls between them to evict it from the CPU's ca
 
 import asyncio
 import contextlib
+import fcntl
 import select
 import socket
 import struct
 import sys
+import termios
 from collections.abc import Callable
 from typing import Any, Final, cast
 
@@ -151,6 +153,13 @@ class Connection:
         if (sock := self.transport.get_extra_info("socket")) and sock.fileno() >= 0:
             with contextlib.suppress(OSError):  # macOS refuses if the other end has reset it.
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def undelivered(self) -> int:
+        """The bytes that the kernel has taken from us, and the other end has yet to."""
+        sock = self.transport.get_extra_info("socket")
+        if sys.platform != "linux" or sock is None or sock.fileno() < 0:
+            return 0
+        return int.from_bytes(fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder)
 
     def keep_alive(self) -> None:
         """Have the kernel find out if the other end vanishes while the connection is idle."""

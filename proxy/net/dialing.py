@@ -37,6 +37,7 @@ class Login:
     database: int = 0
     stamped_prefix: bytes | None = None  # the prefix of the keys, if the store has a stamp under it
     is_resp3: bool = False
+    needs_multi: bool = False
 
 
 class Dialer:

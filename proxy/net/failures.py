@@ -85,5 +85,5 @@ NO_POOL: Final = Failure(Cause.UNAVAILABLE, "the pool has been removed")
 OTHER_ROUTES: Final = Failure(
     Cause.NOT_NOW, "the routes are changing, or differ between instances; send the purge again"
 )
-HUGE_REPLY: Final = Failure(Cause.TOO_LARGE, "the node's reply is over 1 GiB")
+NO_ROOM: Final = Failure(Cause.NOT_NOW, "the command has run, but there is no room for its reply")
 SCATTERED: Final = Failure(Cause.BAD_KEY, "the keys are not on one node; give them one hash tag")

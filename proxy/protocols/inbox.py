@@ -1,8 +1,13 @@
 """Bytes that have arrived and have yet to be read."""
 
+from typing import Final
+
 from mypy_extensions import i64
 
 from proxy.protocols.scanning import LF, index_of
+
+# In one command. While a worker deals with them, it serves nobody else.
+MAX_KEYS: Final = 250_000
 
 
 class Inbox:

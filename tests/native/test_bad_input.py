@@ -3,10 +3,11 @@ import ssl
 
 import hiredis
 
+from proxy.protocols.memcached.requests import TOO_LARGE
 from proxy.protocols.resp.commands import SPECS, Refusal, key_positions, spec_of
 from tests.support.certificates import issue
 from tests.support.fuzz_native import try_listener
-from tests.support.native import NativePool, Talk, resp
+from tests.support.native import NativePool, NativeProxy, Talk, resp
 from tests.support.processes import wait_until
 from tests.support.stores import Memcached, Redis
 
@@ -21,6 +22,7 @@ REFUSED = {
         b"set k x 0 11\r\ndelete kept": b"CLIENT_ERROR bad command line format\r\n",
         b"ms k 11 E5\r\ndelete kept": b"CLIENT_ERROR invalid flag\r\n",
         b"mg DQp4 b N30 k": b"HD kDQp4 b W\r\n",
+        b"set j 0 0 1\r\nx\r\nms j 5001\r\n%b\r\nget j" % BIG: b"STORED\r\n%bEND\r\n" % TOO_LARGE,
         b"flush_all": b"CLIENT_ERROR flush_all needs store.allow_flush\r\n",
         b"lru_crawler metadump all": b"ERROR\r\n",
         b"shutdown": b"ERROR\r\n",
@@ -33,6 +35,11 @@ REFUSED = {
         b"SELECT 1": b"-ERR DB index is out of range",
         b"XREAD BLOCK 0 STREAMS k 0": b"-ERR 'XREAD WITH BLOCK' is not supported",
         b"SORT k GET *": b"-ERR 'SORT WITH A PATTERN' is not supported",
+        resp([b"SORT", b"k", b"GET\0", b"*"]): b"-ERR 'SORT WITH A PATTERN' is not supported",
+        resp([b"XGROUP", b"CREATE", b"a\nb", b"g", b"0", b"MKSTREAM"])
+        + resp([b"XPENDING", b"a\nb", b"no"]): b"+OK\r\n-NOGROUP No such key 'a b' or",
+        b"EVAL 'return {ok=KEYS[1]}' 1 k": b"+k\r\n",
+        resp([b"EXISTS", *[b"k"] * 250_001]): b"-ERR a command can have at most 250,000 keys",
         b"COPY {k}1 {k}2 DB 1": b"-ERR 'COPY WITH DB' is not supported",
         b"EVAL 'return 1' 0": b"-ERR 'EVAL WITH NO KEYS' is not supported",
         b"CLIENT REPLY OFF": b"-ERR 'CLIENT REPLY' is not supported",
@@ -48,6 +55,7 @@ FATAL = {
         b"POST / HTTP/1.1\r\nHost: a\r\n\r\ndelete kept\r\n": b"not HTTP",
         b"\x80\x00" + bytes(22): b"binary protocol",
         b"get " + b"k " * (5 << 20): b"line too long",
+        b"get " + b"k " * 300_000 + b"\r\n": b"at most 250,000 keys",
     },
     Redis: {
         b"*1\r\n$1\r\nxx\r\nDEL kept\r\n": b"longer than its length",
@@ -92,6 +100,25 @@ def test_what_a_client_holds_is_bounded_and_a_whole_pipeline_may_be_sent_before_
         write = b"set k 0 0 20000\r\n%b\r\n" % value[:20_000]
         write = resp([b"SET", b"k", value[:20_000]]) if kind is Redis else write
         assert talk.say((write + b"get k\r\n") * 1200).count(value[:20_000]) == 1200
+
+
+def test_replies_to_writes_are_bounded_and_strangers_and_idle_transactions_hold_nothing(run):
+    settings = {"listener": {"password": "sesame"}, "downstream": {"body_timeout": 1}}
+    proxy, value = NativePool(run, Redis, "a", **settings).proxy, b"v" * (8 << 20)
+    with proxy.talk() as stranger, proxy.talk() as idle, proxy.talk() as greedy:
+        assert stranger.last_words(b"PING\r\n" * 1000).endswith(b"commands without a login\r\n")
+        idle.ask("AUTH sesame", [b"SET", b"big", value])
+        greedy.ask("AUTH sesame", *["GET small"] * 300)
+        replies = greedy.ask(*["GETEX big"] * 40)
+        assert 16 <= replies.count(b"$8388608") == 40 - replies.count(b"no room for its reply") < 40
+        said = idle.last_words(resp("MULTI", [b"SET", b"k", value]))
+        assert said.endswith(b"has stopped sending\r\n")
+
+
+def test_a_node_that_would_refuse_a_transaction_is_kept_out(run):
+    store = run(Redis(["--user", "default", "on", "nopass", "~*", "+@all", "-multi"]))
+    proxy = run(NativeProxy({"a": store.address}, backend="redis"))
+    assert "needs the command MULTI" in proxy.nodes()["a"]["reason"]
 
 
 def test_memcached_takes_a_password_over_tls_and_runs_what_came_before_a_close(run, tmp_path):

@@ -1,6 +1,7 @@
 """Nodes that fail, and the proxy's own reloads and ends."""
 
 import signal
+import time
 
 import pytest
 
@@ -73,7 +74,12 @@ def test_a_connection_outlives_reloads_and_an_upgrade_and_is_reset_at_the_end(ru
             assert late.ask("GET n", "AUTH sesame", "GET n").endswith(
                 b"required.\r\n+OK\r\n$1\r\n2\r\n"
             )
+        talk.ask([b"RPUSH", b"q", bytes(3_000_000)])
+        talk.sock.sendall(b"LPOP q\r\n")
+        assert talk.sock.recv(1) == b"$"
         proxy.process.send_signal(signal.SIGTERM)
+        time.sleep(1)  # The reply waits in the kernel's queue meanwhile.
+        assert len(talk.read_until(b"\0\r\n")) == 3_000_011
         with pytest.raises(ConnectionResetError):
             talk.sock.recv(1)
     assert proxy.process.wait(timeout=20) == 0

@@ -115,6 +115,22 @@ def test_every_type_of_redis_moves_with_its_lifetime(run):
     assert lifetimes[len(makers) :] == [-1] * len(makers)
 
 
+def test_a_script_finds_the_keys_that_it_derives_within_its_tag_while_they_move(run):
+    pool = NativePool(run, Redis, "ab", "a", ring={"hash_tag": "{}"}, store={"move_rate": 1})
+    scripts = [
+        ["EVAL_RO", "return redis.call('GET', KEYS[1] .. ':n') + 0", 1],
+        ["EVAL", "return redis.call('INCR', KEYS[1] .. ':n') - 1", 1],
+    ]
+    with pool.proxy.talk() as talk:
+        talk.ask(*(f"SET {{{n}}}:n 100" for n in range(60)))
+        pool.add("b")
+        pool.proxy.wait_serving("b")
+        for n in range(60):
+            said = talk.ask([*scripts[n % 2], f"{{{n}}}"], f"GET {{{n}}}:n")
+            assert said == b":100\r\n$3\r\n%d\r\n" % (100 + n % 2)
+    assert len(pool.stores["b"].keys()) > 15
+
+
 def test_a_cas_token_matches_no_other_value_on_another_node(run):
     """Each node counts from 1, so the new one soon gives out a token that the old one gave."""
     pool = NativePool(run, Memcached, "ab", "a")

@@ -60,7 +60,7 @@ class StoreConnection(Source):
         self._inbox = Inbox()
         self._begun: list[bytes] = []  # these five of a frame that is not yet whole
         self._begun_size = 0
-        self._dropped_for: Failure | None = None
+        self._is_dropped = False
         self._values_left: i64 = 0
         self._bytes_needed: i64 = 1
         # A queue as two stacks, since compiled code is quick with lists and not with deques.
@@ -166,18 +166,19 @@ class StoreConnection(Source):
     def _piece_together(self, receiver: Receiver, piece: bytes, is_last: bool) -> None:
         """A frame for which there is no room is read to its end all the same."""
         self._begun_size += len(piece)
-        if self._begun_size > MAX_REPLY:
-            self._dropped_for = failures.HUGE_REPLY
-        elif self._begun_size > MAX_GATHERED and not receiver.has_room_for(self._begun_size):
-            self._dropped_for = failures.NO_MEMORY
-        if self._dropped_for is not None:
+        size = self._begun_size
+        if size > MAX_GATHERED and (size > MAX_REPLY or not receiver.has_room_for(size)):
+            self._is_dropped = True
             self._begun.clear()
-        elif len(piece):
+        elif len(piece) and not self._is_dropped:
             self._begun.append(piece)
         if is_last:
-            frame, failure = b"".join(self._begun), self._dropped_for
-            self._begun, self._begun_size, self._dropped_for = [], 0, None
-            receiver.lose(failure) if failure else receiver.receive(self, frame, 0, len(frame))
+            frame = b"".join(self._begun)
+            self._begun, self._begun_size, self._is_dropped = [], 0, False
+            if len(frame):
+                receiver.receive(self, frame, 0, len(frame))
+            else:
+                receiver.lose(failures.NO_ROOM)
 
     def _next_receiver(self) -> Receiver:
         """Call only while a reply is `owed`."""

@@ -7,7 +7,7 @@ from typing import Any
 from mypy_extensions import i64
 
 from proxy.net import failures
-from proxy.net.connection import Connection
+from proxy.net.connection import MAX_DEFERRED, Connection
 from proxy.net.failures import Failure
 from proxy.protocols.scanning import cut
 
@@ -70,16 +70,25 @@ class Writes(Receiver):
         self.writers: list[Receiver] = []
         self._frames: list[bytes] = []
         self._last = b""
+        self._size = 0
         self._on_count = on_count
 
     def expects(self) -> int:
         got = len(self._frames)
         return self.writers[got].expects() if got < len(self.writers) else 1
 
+    def has_room_for(self, size: int) -> bool:
+        got = len(self._frames)
+        return got == len(self.writers) or self.writers[got].has_room_for(self._size + size)
+
     def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         frames = self._frames
         if len(frames) < len(self.writers):
+            size = int(end - start)
+            if size > MAX_DEFERRED and not self.has_room_for(size):
+                return frames.append(b"")
             self._last = cut(data, start, end, self._last)
+            self._size += size
             return frames.append(self._last)
         count = source.decode(data, start, end)
         self._on_count(int(count) if type(count) is int or type(count) is bytes else 0)
@@ -88,7 +97,7 @@ class Writes(Receiver):
             if len(frame):
                 writer.receive(source, frame, 0, len(frame))
             else:
-                writer.lose(failures.HUGE_REPLY)
+                writer.lose(failures.NO_ROOM)
 
     def lose(self, failure: Failure) -> None:
         if len(self._frames) < len(self.writers):

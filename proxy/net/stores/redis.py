@@ -144,6 +144,8 @@ class Redis(StoreConnection):
             trials += [("GETRANGE", key, 0, 0), ("SET", key, "", "XX"), ("SCAN", "x")]
             trials.append(("EVAL", "return 1", 1, key))
             trials.append(("INCRBY", key, "x"))
+        if login.needs_multi:  # Were it refused, a transaction's commands would run one by one.
+            trials += [("MULTI",), ("EXEC",)]
         replies = await self.ask(list(map(pack_command, trials)), timeout, tolerant=True)
         for (verb, *_), reply in zip(trials, replies, strict=True):
             if isinstance(reply, Failure):

@@ -39,6 +39,10 @@ class Meta:
             except binascii.Error:
                 raise Malformed(b"CLIENT_ERROR error decoding key\r\n") from None
 
+    @property
+    def is_plain_set(self) -> bool:
+        return self.verb == b"ms" and b"C" not in self.flags and self.flags.get(b"M", b"S") == b"S"
+
     def _checked(self, letter: bytes, argument: bytes) -> bytes:
         if letter in _SWITCHES and (letter != b"x" or self.verb == b"md"):
             return b""

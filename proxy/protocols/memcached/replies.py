@@ -75,7 +75,8 @@ def write_hit(out: BytesWriter, name: bytes, data: bytes, start: i64, end: i64, 
     if data[after] != CR:
         line, _, value = rest.partition(b"\r\n")
         size, *more = line.split()
-        if is_placeholder(more, int(size)):
+        # With W, we have won the right to refill a stale item. A miss passes that on.
+        if b"W" in more or is_placeholder(more, int(size)):
             return False
         token = b" " + salted(more[0][1:], salt) if more[0][:1] == b"c" else b""
         rest = b"%b%b\r\n%b" % (size, token, value)

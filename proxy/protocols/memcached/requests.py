@@ -7,7 +7,7 @@ the value after it as commands, on a connection that other clients share.
 from enum import Enum, auto
 from typing import Final
 
-from proxy.protocols.inbox import BadInput, Inbox
+from proxy.protocols.inbox import MAX_KEYS, BadInput, Inbox
 from proxy.protocols.memcached.meta import Meta
 from proxy.protocols.memcached.words import BAD_FORMAT, Malformed, lifetime, unsigned
 from proxy.protocols.scanning import CR, LF
@@ -130,7 +130,9 @@ class RequestReader:
 
 def _split(line: bytes) -> list[bytes]:
     """At spaces only: a key may have tabs."""
-    words = line.split(b" ")
+    words = line.split(b" ", MAX_KEYS + 2)
+    if len(words) > MAX_KEYS + 2:
+        raise BadInput(f"a command can have at most {MAX_KEYS:,} keys")
     for word in words:
         if not len(word):
             return [word for word in words if len(word)]

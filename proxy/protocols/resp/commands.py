@@ -110,7 +110,8 @@ class Spec:
         self.deletes = self.name in ("del", "unlink")
         self.sets = self.name in ("set", "setex", "psetex", "mset")
         self.looks_up = self.name in ("get", "mget")
-        self.naming_depth = 8 if keys is Keys.SCRIPT else _NAMING.get(self.name, 0)
+        self.is_script = keys is Keys.SCRIPT
+        self.naming_depth = 8 if self.is_script else _NAMING.get(self.name, 0)
 
 
 SPECS: Final = [
@@ -168,7 +169,7 @@ def key_positions(spec: Spec, words: list[bytes]) -> list[int]:
         return positions + _in_options(words, -spec.arity)
     if keys is Keys.STREAMS:
         return _in_options(words, 1)
-    if spec.name == "copy" and b"DB" in [word.upper() for word in words[3:]]:
+    if spec.name == "copy" and b"DB" in [_option(word) for word in words[3:]]:
         raise unsupported(b"COPY with DB", "a pool has one database")
     return positions
 
@@ -181,10 +182,15 @@ def _counted(words: list[bytes], at: int) -> list[int]:
     return list(range(at + 1, at + 1 + int(words[at])))
 
 
+def _option(word: bytes) -> bytes:
+    """Redis reads one only as far as a NUL."""
+    return word.partition(b"\0")[0].upper()
+
+
 def _in_options(words: list[bytes], at: int) -> list[int]:
     positions, has_streams = [], at == 1
     while at < len(words) - 1:
-        option, argument = words[at].upper(), words[at + 1]
+        option, argument = _option(words[at]), words[at + 1]
         if has_streams and option == b"STREAMS" and (len(words) - at) % 2:
             return list(range(at + 1, at + 1 + (len(words) - at) // 2))
         if has_streams and option == b"BLOCK":

@@ -18,7 +18,7 @@ _MAP: Final = 37  # %
 _SET: Final = 126  # ~
 _VERBATIM: Final = 61  # =
 _BULK_ERROR: Final = 33  # !
-_SIMPLE: Final = 43  # +
+SIMPLE: Final = 43  # +
 _BOOLEAN: Final = 35  # #
 _DOUBLE: Final = 44  # ,
 _BIG_NUMBER: Final = 40  # (
@@ -60,7 +60,7 @@ def measure(data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
 
 
 def _is_line(kind: int) -> bool:
-    return kind in (_SIMPLE, INTEGER, NULL, ERROR, _DOUBLE, _BOOLEAN, _BIG_NUMBER)
+    return kind in (SIMPLE, INTEGER, NULL, ERROR, _DOUBLE, _BOOLEAN, _BIG_NUMBER)
 
 
 def values(data: bytes, at: i64) -> list[bytes]:

@@ -8,6 +8,7 @@ from proxy.protocols.resp.frames import (
     ARRAY,
     ERROR,
     INTEGER,
+    SIMPLE,
     is_null,
     measure,
     write_bulk,
@@ -69,7 +70,7 @@ class Split:
 
 def without_prefix(reply: bytes, spec: Spec, keys: list[bytes], prefix: bytes) -> bytes:
     """Some replies name the command's keys, and some errors do."""
-    if reply[0] == ERROR:
+    if reply[0] == ERROR or (spec.is_script and reply[0] == SIMPLE):
         return error_without_prefix(reply, keys, prefix)
     if len(prefix) and spec.naming_depth and prefix in reply:
         names = {frames.bulk(key): frames.bulk(key[len(prefix) :]) for key in keys}
@@ -78,8 +79,8 @@ def without_prefix(reply: bytes, spec: Spec, keys: list[bytes], prefix: bytes) -
 
 
 def error_without_prefix(error: bytes, keys: list[bytes], prefix: bytes) -> bytes:
-    """Redis quotes only the start of a long key."""
+    """Redis may give only the start of a key, and gives its line breaks as spaces."""
     for key in keys[:100] if len(prefix) else []:
-        start = key[: len(prefix) + 8]
-        error = error.replace(start, start[len(prefix) :])
+        start = key[len(prefix) :][:8].partition(b"\0")[0].replace(b"\r", b" ").replace(b"\n", b" ")
+        error = error.replace(prefix + start, start)
     return error

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 
 from config.pool import PoolSettings
 from proxy.net.dialing import Endpoint, Login
@@ -57,8 +58,12 @@ class StoreClients:
         )
 
     async def probe(self, endpoint: Endpoint) -> None:
+        context = self._context
+        listeners = context.instance.all_listeners.values()
+        is_native = any((each.protocol, each.pool) == ("redis", context.name) for each in listeners)
         with contextlib.closing(await self.connect(endpoint)) as connection:
-            await connection.check(login_of(self._context.settings), self._timeout)
+            login = replace(login_of(context.settings), needs_multi=is_native)
+            await connection.check(login, self._timeout)
 
     async def read_stamp(self, connection: StoreConnection) -> Reading:
         keys = [self.prefix + STAMP, self.prefix + COUNT]

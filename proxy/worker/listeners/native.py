@@ -22,7 +22,7 @@ MAX_PER_TURN: Final = 512
 BATCH_WAIT: Final = 0.002
 # What is read ahead while commands wait for nodes.
 READ_AHEAD: Final = 256 << 10
-# By then, the last reply has reached the client.
+# How long a client gets to read a last reply that has reached it.
 LAST_REPLY_SECONDS: Final = 0.15
 _TOO_MANY_CLIENTS: Final = Failure(Cause.BUSY, "max number of clients reached")
 
@@ -43,7 +43,7 @@ CLOSING: Final = Phase.CLOSING
 class NativeDownstream(Swept):
     """It has no limit on idleness, since libraries keep connections for as long as they run.
 
-    Every whole command that has been read is run, even if the client has gone: it may have said
+    The commands that have been read are run even if the client has gone: it may have said
     `noreply`.
     """
 
@@ -51,12 +51,8 @@ class NativeDownstream(Swept):
         Connection.__init__(self, context.turn)
         pool = listener.routes.default.pool
         assert isinstance(pool, StorePool)
-        self._context, self._listener, self._config, self._ip = (
-            context,
-            listener,
-            listener.config,
-            ip,
-        )
+        self._context, self._listener, self._ip = context, listener, ip
+        self._config = listener.config
         self._pipeline = Pipeline(self, context, pool)
         self._session: Session
         if listener.config.protocol == "redis":
@@ -212,6 +208,8 @@ class NativeDownstream(Swept):
         return self._phase is not CLOSING and self.transport.can_write_eof()
 
     def connection_lost(self, error: Exception | None) -> None:
+        if self._is_blocked and self._phase is OPEN:  # It may be far ahead, and has given up.
+            self._phase = ENDING
         self._at_eof = self._is_lost = True
         self._is_blocked = False
         self._read_later()
@@ -230,6 +228,9 @@ class NativeDownstream(Swept):
         self._context.budget.hold(pipeline.held + self._input_held + unsent)
         if listener.config is not self._config:
             self._take_up_settings()
+        is_ending = self._phase is not OPEN or listener.is_closing
+        if (unsent or self._is_blocked or is_ending) and not self._is_lost:
+            unsent += self.undelivered()
         if self._is_stalled:
             self._read_later()  # The budget may have room again.
         if unsent != self._unsent or self._has_moved or (pipeline.load and not unsent):
@@ -256,7 +257,7 @@ class NativeDownstream(Swept):
     def _is_awaited(self) -> bool:
         session = self._session
         is_midway = session.is_midway or session.inbox.size > 0 or session.inbox.is_skipping
-        return is_midway or not session.is_logged_in
+        return is_midway or self._input_held > 0 or not session.is_logged_in
 
     def _may_retire(self, quiet: float) -> bool:
         """A client cannot be asked to reconnect, so an upgrade leaves a busy one alone."""

@@ -57,7 +57,7 @@ class KeyCommand(Command):
         """The keys do not share a node. Nothing has been sent."""
         self._fail(failures.SCATTERED)
 
-    def may_repeat(self) -> bool:
+    def may_repeat(self, cause: Cause) -> bool:
         """Whether to send it again, if its connection ends with no reply."""
         return True
 
@@ -133,7 +133,7 @@ class KeyCommand(Command):
         # The store may have closed the connection for idleness, or a firewall forgotten it.
         is_passing = failure.cause is Cause.TERMINATED or failure.cause is Cause.STALLED
         in_time = perf_counter() < self.pool.gate.lease
-        if is_passing and in_time and node.usable and self._sent and self.may_repeat():
+        if is_passing and in_time and node.usable and self._sent and self.may_repeat(failure.cause):
             command, self._sent = self._sent, b""
             return self._link(node).send(command, self, self.writes)
         node.counters.count_error(failure.reason)

@@ -21,6 +21,7 @@ from proxy.worker.pools.pool import Pool
 from proxy.worker.pools.store_gate import StoreGate
 from proxy.worker.pools.store_link import StoreLink, StoreNode
 from proxy.worker.pools.store_router import StoreRouter
+from proxy.worker.pools.store_tags import Tags
 from ring import Ring
 
 
@@ -62,6 +63,7 @@ class StorePool(Pool):
     def __init__(self, name: str, context: Context) -> None:
         Pool.__init__(self, name, context)
         self.gate = StoreGate()
+        self.tags = Tags()
 
     def take_key(self, name: bytes) -> bytes:
         """The key under which a client's name is stored. Raise NodeError if there can be none."""
@@ -115,6 +117,8 @@ class StorePool(Pool):
         Pool.apply(self, snapshot, rings)
         nodes = {name: cast(StoreNode, node) for name, node in self.nodes.items()}
         self.router = StoreRouter(snapshot, rings, nodes)
+        if snapshot.stores.epoch != self.gate.epoch.number:
+            self.tags = Tags()
         self.gate.apply(snapshot.stores, snapshot.lease)
 
     def renew(self, lease: float) -> None:

@@ -92,7 +92,7 @@ class Relay(Steps):
                 self._send(self._primary, self.command_for(self._primary))
 
     def _searches(self) -> bool:
-        return self.effect is READS and not self.has_several
+        return self.effect is READS and not (self.has_several or self.uses_whole_tags())
 
     async def _take_steps(self) -> None:
         self.node = self._primary
@@ -112,10 +112,9 @@ class Relay(Steps):
     async def _fetch(self) -> bool:
         """False if the key has not moved, but can be read where it is."""
         try:
-            for other, keys in self._others.items():
-                await self._clear(other, keys)
+            await self._fetch_all()
         except NodeError:
-            if self.writes or self.has_several:
+            if self.writes or self.has_several or self.uses_whole_tags():
                 raise
             return False
         return True

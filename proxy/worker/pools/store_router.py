@@ -20,6 +20,10 @@ class StoreRouter:
     def owner(self, key: bytes) -> StoreNode:
         return self._by_number[self._lookup.number(key)]
 
+    def tag_of(self, key: bytes) -> bytes:
+        """What is hashed of a key: its hash tag, or else all of it."""
+        return self._lookup.hashed_part(key)
+
     def place(self, key: bytes, apart: bool) -> StoreNode | None:
         """The node that takes a key's writes. None if it has none or, with `apart`, is moving."""
         if self.before is None:

@@ -18,6 +18,8 @@ from proxy.worker.pools.store_command import KeyCommand
 from proxy.worker.pools.store_gate import Epoch
 from proxy.worker.pools.store_link import StoreNode
 
+BATCH_KEYS: Final = 200
+
 
 class Effect(Enum):
     """What a command does with its keys."""
@@ -57,6 +59,31 @@ class Steps(KeyCommand):
     def command_for(self, node: StoreNode) -> bytes:
         raise NotImplementedError
 
+    def uses_whole_tags(self) -> bool:
+        """Whether it may use any key that has the same hash tag as one of its own."""
+        return False
+
+    async def _fetch_all(self) -> None:
+        for other, keys in self._others.items():
+            await self._clear(other, keys)
+            if self.uses_whole_tags():
+                await self._fetch_tags(other, keys)
+
+    async def _fetch_tags(self, other: StoreNode, keys: list[bytes]) -> None:
+        pool = self.pool
+        tags = {tag for key in keys if (tag := pool.router.tag_of(key)) != key}
+        if not tags:
+            return
+        if self._epoch is not pool.gate.epoch:
+            raise Overtaken
+        listed = await pool.tags.on(other, pool.router, pool.config.key_prefix)
+        for tag in tags:
+            if tagged := listed.get(tag):
+                await self._clear(other, tagged)
+                with self._using(self._primary):
+                    await (await self._primary.link.connection()).void_claims(tagged)
+                listed.pop(tag, None)
+
     async def _search(self) -> tuple[StoreConnection, bytes] | None:
         """The reply of a node that holds the key. None if it is now on the primary, or nowhere."""
         doubt: Failure | None = None
@@ -84,7 +111,9 @@ class Steps(KeyCommand):
     async def _clear(self, other: StoreNode, keys: list[bytes]) -> None:
         """See to it that a node other than the primary will never serve these keys."""
         try:
-            return await self._fetch_from(other, keys)
+            for start in range(0, len(keys), BATCH_KEYS):
+                await self._fetch_from(other, keys[start : start + BATCH_KEYS])
+            return
         except NodeError as error:
             # A write that is bound to fail does not cost the key its old value.
             can_do_without = isinstance(error, _Unmoved) or not other.usable

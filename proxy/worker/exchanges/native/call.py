@@ -3,7 +3,7 @@
 from typing import Final
 
 from proxy.net import failures
-from proxy.net.failures import Failure
+from proxy.net.failures import Cause, Failure
 from proxy.worker.exchanges.failures import answer_to
 from proxy.worker.exchanges.native.pipeline import LARGE, Pipeline
 from proxy.worker.pools.store_link import StoreNode
@@ -57,13 +57,15 @@ class Call(Relay):
         self.slot = pipeline.reserve(self._load, self.writes)
         pipeline.pool.run(self, pipeline.now)
 
-    def may_repeat(self) -> bool:
-        """A read only, and only if it cannot then see what its client has written since."""
-        return self.pipeline.last_write < self.slot
+    def may_repeat(self, cause: Cause) -> bool:
+        """A read only, and only if it cannot then see what its client has written since.
+
+        It may itself be what has stalled the node.
+        """
+        return cause is not Cause.STALLED and self.pipeline.last_write < self.slot
 
     def has_room_for(self, size: int) -> bool:
-        """The reply to a write cannot be asked for again."""
-        return self.writes or self.pipeline.has_room_for(size)
+        return self.pipeline.has_room_for(size, self.writes)
 
     def on_detour(self) -> None:
         if not self._detours:
@@ -73,7 +75,7 @@ class Call(Relay):
     def on_done(self) -> None:
         self.received = size = len(self.reply)
         if size >= LARGE and not self.has_room_for(size):
-            self.failure = failures.NO_MEMORY
+            self.failure = failures.NO_ROOM
         self.wind_up()
         failure = self.failure
         reply = self.reply if failure is None else self.reply_to_failure(failure)

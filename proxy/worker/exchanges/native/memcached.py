@@ -106,8 +106,9 @@ class MemcachedSession(Session):
         return self.pipeline.pool.take_key(name)
 
     def _refuse(self, request: Request) -> bool:
-        if request.error == TOO_LARGE and request.verb is SET:
-            key = self._classic_key(request.words[1])
+        meta = request.meta
+        if request.error == TOO_LARGE and (request.verb is SET or (meta and meta.is_plain_set)):
+            key = self.pipeline.pool.take_key(meta.name if meta else request.words[1])
             if self.pipeline.must_wait(key):
                 return False
             forget(self.pipeline, key)
@@ -115,6 +116,7 @@ class MemcachedSession(Session):
 
     def _log_in(self, request: Request) -> bool:
         """As memcached's own: a `set` of any key, whose value is a user's name and the password."""
+        self.count_stranger()
         if request.verb is not SET or request.error:
             return self._say(request, b"CLIENT_ERROR unauthenticated\r\n")
         if self.log_in(request.value[:-2].partition(b" ")[2]):

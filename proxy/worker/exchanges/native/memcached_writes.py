@@ -156,13 +156,6 @@ class Classic(_Careful):
         Call._take(self, source, {b"HD\r\n": done, b"NS\r\n": _NOT_STORED}.get(frame, frame))
 
 
-def forget(pipeline: Pipeline, key: bytes) -> None:
-    """Delete a key whose write has failed, as memcached does, lest its old value be served."""
-    request = Request(DELETE, [b"delete", key])
-    request.noreply, pipeline.now = True, perf_counter()
-    Classic(pipeline, key, request).start(0)
-
-
 class MetaCall(_Careful):
     __slots__ = ("_meta", "_value")
 
@@ -185,7 +178,8 @@ class MetaCall(_Careful):
         meta, after = self._meta, line_end(data, start)
         words, value = data[start:after].split(b" "), data[after + 2 : end]
         if meta.verb == b"mg" and self.node is not None:
-            if b"N" not in meta.flags and is_placeholder(words, int(b"s0" not in words)):
+            expects_one = b"N" in meta.flags or b"R" in meta.flags
+            if not expects_one and is_placeholder(words, int(b"s0" not in words)):
                 words, value = [b"EN"], b""
             self.node.counters.count_lookup(words[0] != b"EN")
         self.reply = meta.reply(words, value, self.salt) if len(words[0]) == 2 else data[start:end]
@@ -213,14 +207,26 @@ class MetaCall(_Careful):
         return b"" if is_refused else self._command(b" C" + token)
 
 
+class _Forget(MetaCall):
+    __slots__ = ()
+
+    def on_done(self) -> None:
+        self.reply, self.failure = b"", None
+        Call.on_done(self)
+
+
+def forget(pipeline: Pipeline, key: bytes) -> None:
+    """Delete a key whose write has failed, as memcached does, lest its old value be served."""
+    pipeline.now = perf_counter()
+    _Forget(pipeline, key, Meta([b"md", key]), b"").start(0)
+
+
 def _effect_of(meta: Meta) -> Effect:
     verb, flags = meta.verb, meta.flags.keys()
     if verb in (b"mg", b"me"):
         if not flags.isdisjoint([b"N", b"R", b"T"]):
             return CHANGES
         return PINS if b"c" in flags else READS
-    if verb == b"ma" or b"C" in flags or meta.flags.get(b"M", b"S") != b"S":
-        return CHANGES
-    if verb == b"ms":
-        return REPLACES
-    return DELETES if flags.isdisjoint([b"I", b"x"]) else CHANGES
+    if verb == b"md" and flags.isdisjoint([b"C", b"I", b"x"]):
+        return DELETES
+    return REPLACES if meta.is_plain_set else CHANGES

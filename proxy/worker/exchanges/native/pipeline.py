@@ -51,17 +51,18 @@ class Pipeline:
         )
 
     def must_wait(self, key: bytes) -> bool:
-        """Whether a command for the key would overtake an earlier one."""
-        return len(self._detoured) > 0 and key in self._detoured
+        """Whether a command for the key would overtake an earlier one for it, or for its tag."""
+        return len(self._detoured) > 0 and self.pool.router.tag_of(key) in self._detoured
 
     def any_must_wait(self, keys: list[bytes]) -> bool:
-        return len(self._detoured) > 0 and not self._detoured.keys().isdisjoint(keys)
+        return len(self._detoured) > 0 and any(self.must_wait(key) for key in keys)
 
     def note_detour(self, keys: list[bytes], change: int) -> None:
         for key in keys:
-            self._detoured[key] = count = self._detoured.get(key, 0) + change
+            tag = self.pool.router.tag_of(key)
+            self._detoured[tag] = count = self._detoured.get(tag, 0) + change
             if not count:
-                del self._detoured[key]
+                del self._detoured[tag]
 
     def reserve(self, load: int, writes: bool) -> int:
         slot = self._first_slot + int(self._reserved)
@@ -90,9 +91,11 @@ class Pipeline:
     def say(self, reply: bytes) -> None:
         self.answer(self.reserve(0, False), 0, reply)
 
-    def has_room_for(self, size: int) -> bool:
-        """For a large reply that could be asked for again. No client may take the whole budget."""
-        return size <= self._budget.room and self.held < self._budget.size // 2
+    def has_room_for(self, size: int, is_of_write: bool) -> bool:
+        """For a large reply. That to a write cannot be asked for again, so it may overdraw."""
+        budget = self._budget
+        room = min(budget.size, budget.room + budget.size) if is_of_write else budget.room
+        return size <= room and self.held < budget.size // 2
 
     def hold(self, size: int) -> None:
         self.held += size

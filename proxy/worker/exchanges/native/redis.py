@@ -4,7 +4,7 @@ from typing import Final
 
 from proxy.net.failures import NodeError
 from proxy.net.stores.redis import MAX_KEY
-from proxy.protocols.inbox import BadInput
+from proxy.protocols.inbox import MAX_KEYS, BadInput
 from proxy.protocols.resp import frames
 from proxy.protocols.resp.commands import (
     Refusal,
@@ -60,6 +60,8 @@ class RedisSession(Handshake):
             words = reader.read()
             if words is None:
                 return False
+            if not self.is_logged_in:
+                self.count_stranger()
         try:
             is_started = self._start(words)
         except Refusal as refusal:
@@ -121,6 +123,8 @@ class RedisSession(Handshake):
     def _with_keys(self, spec: Spec, words: list[bytes]) -> Split:
         pool = self.pipeline.pool
         if spec.splits:
+            if len(words) > 1 + MAX_KEYS * spec.step:
+                raise Refusal(f"ERR a command can have at most {MAX_KEYS:,} keys")
             keys = [b""] * ((len(words) - 1) // spec.step)
             for number in range(len(keys)):
                 keys[number] = pool.take_key(words[1 + number * spec.step])
@@ -182,9 +186,10 @@ class RedisSession(Handshake):
             transaction = Transaction(pipeline, queued, self.is_resp3)
             if pipeline.any_must_wait(transaction.keys):
                 return False
-            transaction.start(self._queued_size) if transaction.keys else pipeline.say(
-                transaction.reply([])
-            )
+            if transaction.keys:
+                transaction.start(self._queued_size)
+            else:
+                pipeline.say(transaction.reply([]))
         self._leave_multi()
         return True
 

@@ -58,6 +58,9 @@ class RedisCall(Call):
     def command_for(self, node: StoreNode) -> bytes:
         return self._command
 
+    def uses_whole_tags(self) -> bool:
+        return self._spec.is_script
+
     def let_go(self) -> None:
         self._command = b""
 
@@ -81,8 +84,8 @@ class SplitCall(Spread):
 
     def sets_moving_keys_apart(self) -> bool:
         """Keys with one hash tag are always read at one moment."""
-        ring = self.pipeline.pool.router.ring
-        return self.effect is READS and len({ring.position(key) for key in self.keys}) > 1
+        router = self.pipeline.pool.router
+        return self.effect is READS and len({router.tag_of(key) for key in self.keys}) > 1
 
     def prepare(self, part: Part) -> None:
         part.is_resp3 = self._is_resp3
@@ -110,6 +113,7 @@ class Transaction(Spread):
         Spread.__init__(self, pipeline, [key for split in splits for key in split.keys], effect)
         self._queued, self._is_resp3 = queued, is_resp3
         self._places = [(split, number) for split in splits for number in range(len(split.keys))]
+        self.has_script = any(split.spec.is_script for split in splits)
         self._may_split = pipeline.pool.config.split_transactions
 
     def _commands_in(self, indexes: list[int]) -> dict[Split, list[int]]:

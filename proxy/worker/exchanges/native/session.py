@@ -6,12 +6,13 @@ from collections.abc import Coroutine
 from typing import Any, Final
 
 from proxy.net.failures import Failure, NodeError
-from proxy.protocols.inbox import Inbox
+from proxy.protocols.inbox import BadInput, Inbox
 from proxy.worker.exchanges.native.pipeline import MAX_WINDOW, Pipeline
 
 # What a command may have beyond one value of the largest size, and what a stranger may send.
 MAX_BEYOND_VALUE: Final = 64 << 20
 MAX_BEFORE_LOGIN: Final = 16 << 10
+MAX_COMMANDS_BEFORE_LOGIN: Final = 32
 
 
 class Session:
@@ -23,6 +24,7 @@ class Session:
         self.is_logged_in = not password
         self.is_waiting = False  # A command has been read, and waits for earlier ones.
         self.has_quit = False
+        self._commands_before_login = 0
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -45,9 +47,16 @@ class Session:
     def reply_to_failure(self, failure: Failure) -> bytes:
         raise NotImplementedError
 
+    def count_stranger(self) -> None:
+        """Call for each command before a login. A stranger must not pile up replies or input."""
+        self._commands_before_login += 1
+        if self._commands_before_login > MAX_COMMANDS_BEFORE_LOGIN:
+            raise BadInput("too many commands without a login")
+
     def log_in(self, password: bytes) -> bool:
         is_right = not self.password or hmac.compare_digest(password, self.password)
-        self.is_logged_in = self.is_logged_in or is_right
+        if is_right:
+            self.is_logged_in, self._commands_before_login = True, 0
         return is_right
 
     def run_alone(self, work: Coroutine[Any, Any, bytes], is_quiet: bool = False) -> None:

@@ -14,6 +14,9 @@ from proxy.worker.exchanges.native.pipeline import LARGE, Pipeline
 from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_steps import PINS, READS, Effect
 
+# A command with more keys has those that are moving fetched in batches, even if it only reads.
+MAX_APART: Final = 1000
+
 
 class Spread:
     """A subclass makes each part's command, and puts their replies together."""
@@ -24,6 +27,7 @@ class Spread:
         self.effect = effect
         self.failure: Failure | None = None
         self.slot = 0
+        self.has_script = False
         self._writes = effect is not READS and effect is not PINS
         self._load = self._open_parts = self._gathered = 0
         self._answered: list[Part] = []
@@ -60,7 +64,9 @@ class Spread:
         """Send some of the keys on their way, or all."""
         pool, keys = self.pipeline.pool, self.keys
         router = pool.router
-        apart = router.before is not None and self.sets_moving_keys_apart()
+        apart = (
+            router.before is not None and len(keys) <= MAX_APART and self.sets_moving_keys_apart()
+        )
         parts: list[Part] = []
         by_node: dict[StoreNode | None, Part] = {}
         for number in range(len(keys) if indexes is None else len(indexes)):
@@ -86,7 +92,7 @@ class Spread:
         size = len(part.reply)
         self._gathered += size
         if self._gathered >= LARGE and not part.has_room_for(size):
-            self.failure = failures.NO_MEMORY
+            self.failure = failures.NO_ROOM
         elif size and self.failure is None:
             self._answered.append(part)
         self.pipeline.hold(size)
@@ -118,6 +124,9 @@ class Part(Call):
         command = self._spread.command_for(self)
         self.sent, self.salt = len(command), node.link.salt
         return command
+
+    def uses_whole_tags(self) -> bool:
+        return self._spread.has_script
 
     def expects(self) -> int:
         return self.replies
