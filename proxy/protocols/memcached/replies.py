@@ -6,7 +6,7 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.protocols.memcached.words import salted
-from proxy.protocols.scanning import CR, SPACE, cut, index_of, line_end, number_in
+from proxy.protocols.scanning import CR, NINE, SPACE, ZERO, cut, line_end, number_in
 
 MAX_LINE: Final = 4096
 MAX_VALUE: Final = 1 << 30
@@ -15,10 +15,11 @@ HIT_FLAGS: Final = b" v f s"
 
 _V: Final = 86
 _A: Final = 65
+_STORED: Final = b"STORED"
 _WHOLE_LINES: Final = frozenset(
     [
         *(b"HD", b"EN", b"NF", b"NS", b"EX", b"MN", b"END"),
-        *(b"STORED", b"NOT_STORED", b"EXISTS", b"NOT_FOUND", b"DELETED", b"TOUCHED"),
+        *(b"NOT_STORED", b"EXISTS", b"NOT_FOUND", b"DELETED", b"TOUCHED"),
     ]
 )
 # After any other error, more lines may be on their way.
@@ -37,14 +38,14 @@ def measure(data: bytes, at: i64, left: i64) -> tuple[i64, i64, i64]:
             return at, left, size - at + 1 if size - at <= MAX_LINE else 0
         after = end + 2
         if is_value(data, at):
-            length = number_in(data, at + 3, index_of(data, SPACE, at + 3, end))
-            if not 0 <= length <= MAX_VALUE:
+            length, past = _size_of_value(data, at)
+            if length > MAX_VALUE or past == at + 3 or (past < end and data[past] != SPACE):
                 return at, left, 0
             after += length + 2
             if after > size:
                 return at, left, after - at
-        elif not _is_whole_reply(cut(data, at, end, b"STORED")):
-            if not data[at:end].startswith(b"STAT "):
+        elif (line := cut(data, at, end, _STORED)) is not _STORED and not _is_whole_reply(line):
+            if not line.startswith(b"STAT "):
                 return at, left, 0
             left += 1  # Statistics go on until END.
         at, left = after, left - 1
@@ -64,26 +65,44 @@ def is_placeholder(flags: list[bytes], size: int) -> bool:
     return not size and (b"W" in flags or b"Z" in flags) and b"X" not in flags
 
 
-def write_hit(out: BytesWriter, name: bytes, data: bytes, start: i64, end: i64, salt: int) -> bool:
-    """Write a reply to HIT_FLAGS, and perhaps to `c`, as a classic one. False if it is a miss."""
+def write_hit(out: BytesWriter, name: bytes, data: bytes, start: i64, salt: int) -> i64:
+    """Write a whole reply to HIT_FLAGS, and perhaps to `c`, as a classic one; a miss as nothing.
+
+    Return where the reply ends.
+    """
     if not is_value(data, start):
-        return False
-    flags_at = index_of(data, SPACE, start + 3, end) + 2
-    size_at = index_of(data, SPACE, flags_at, end) + 2
-    after = size_at + flags_at - start - 5  # the size, which the line gives twice
-    rest = data[size_at:end]
-    if data[after] != CR:
-        line, _, value = rest.partition(b"\r\n")
-        size, *more = line.split()
+        return line_end(data, start) + 2
+    size, flags_at = _size_of_value(data, start)
+    size_at = flags_at = flags_at + 2
+    while data[size_at] != SPACE:
+        size_at += 1
+    size_at += 2
+    after = size_at + flags_at - start - 5  # The line gives the size twice.
+    if data[after] == CR:
+        end = after + size + 4
+        rest = data[size_at:end]
+    else:
+        after = line_end(data, after)
+        end = after + size + 4
+        digits, *more = data[size_at:after].split()
         # With W, we have won the right to refill a stale item. A miss passes that on.
-        if b"W" in more or is_placeholder(more, int(size)):
-            return False
+        if b"W" in more or is_placeholder(more, size):
+            return end
         token = b" " + salted(more[0][1:], salt) if more[0][:1] == b"c" else b""
-        rest = b"%b%b\r\n%b" % (size, token, value)
+        rest = b"%b%b%b" % (digits, token, data[after:end])
     out.write(b"VALUE ")
     out.write(name)
     out.append(SPACE)
-    out.write(data[flags_at : size_at - 2])
-    out.append(SPACE)
+    for at in range(flags_at, size_at - 1):
+        out.append(data[at])
     out.write(rest)
-    return True
+    return end
+
+
+def _size_of_value(data: bytes, start: i64) -> tuple[i64, i64]:
+    """The number after `VA` on a whole line, and where it ends."""
+    size: i64 = 0
+    at = start + 3
+    while ZERO <= data[at] <= NINE and size <= MAX_VALUE:
+        size, at = 10 * size + data[at] - ZERO, at + 1
+    return size, at

@@ -7,6 +7,8 @@ the value after it as commands, on a connection that other clients share.
 from enum import Enum, auto
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from proxy.protocols.inbox import MAX_KEYS, BadInput, Inbox
 from proxy.protocols.memcached.meta import Meta
 from proxy.protocols.memcached.words import BAD_FORMAT, Malformed, lifetime, unsigned
@@ -64,6 +66,7 @@ DELETE: Final = _VERBS[b"delete"]
 _NO_VERB: Final = Verb("", LOCAL, 0, 0)
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Request:
     """If it has an `error`, that is its reply."""
 

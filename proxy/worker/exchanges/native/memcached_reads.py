@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from proxy.net.failures import Cause, Failure
 from proxy.net.stores.memcached_text import meta_command, write_meta
 from proxy.net.stores.receivers import Source
-from proxy.protocols.memcached.replies import HIT_FLAGS, measure, write_hit
+from proxy.protocols.memcached.replies import HIT_FLAGS, write_hit
 from proxy.protocols.memcached.requests import Request
 from proxy.worker.exchanges.native.call import Call
 from proxy.worker.exchanges.native.pipeline import Pipeline
@@ -40,7 +40,7 @@ class Get(Call):
 
     def read_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         out = BytesWriter()
-        _write_hit(out, self, self.key, data, start, end)
+        _write_hit(out, self, self.key, data, start)
         out.write(END)
         self.reply = out.getvalue()
 
@@ -83,14 +83,15 @@ class GetMany(Spread):
         out = BytesWriter()
         for index, holder in enumerate(holders):
             if holder is not None:
-                start = holder.read_to
-                holder.read_to = end = measure(holder.reply, start, 1)[0]
-                _write_hit(out, holder, self.keys[index], holder.reply, start, end)
+                key = self.keys[index]
+                holder.read_to = _write_hit(out, holder, key, holder.reply, holder.read_to)
         out.write(END)
         return out.getvalue()
 
 
-def _write_hit(out: BytesWriter, call: Call, key: bytes, data: bytes, start: i64, end: i64) -> None:
-    name, node = key[len(call.pool.config.key_prefix) :], call.node
+def _write_hit(out: BytesWriter, call: Call, key: bytes, data: bytes, start: i64) -> i64:
+    name, node, before = key[len(call.pool.config.key_prefix) :], call.node, len(out)
     assert node is not None
-    node.counters.count_lookup(write_hit(out, name, data, start, end, call.salt))
+    end = write_hit(out, name, data, start, call.salt)
+    node.counters.count_lookup(len(out) > before)
+    return end
