@@ -4,8 +4,10 @@ BIN := .venv/bin
 SOURCES := pyproject.toml hatch_build.py $(shell find config proxy ring -type f ! -name '*.pyc')
 ON_WHEEL := PYTHONPATH="$(CURDIR)/build/installed"
 PYTEST := $(BIN)/pytest --dist worksteal
-ON_SOURCE_TOO := interpreted or protocols or test_ring or test_transcripts or test_faults \
-	or test_keys or test_routes or test_routing or test_balance
+ON_SOURCE_TOO := interpreted or test_scanning or test_native_framing or test_differential \
+	or test_ring or test_transcripts or test_faults or test_keys or test_routes or test_routing \
+	or test_balance
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements.lock
 NAME := throughput
 
 .PHONY: demo wheel test check bench dashboards lock
@@ -40,16 +42,18 @@ lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
 
-build/installed: $(SOURCES) | .venv/.runtime
+build/installed: $(SOURCES) | $(BIN)/pip
 	rm -rf build
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build .
 	$(BIN)/pip install --quiet --no-deps --target $@ build/*.whl
 
-.venv/.runtime: pyproject.toml requirements.lock
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable .
+
+.venv/.runtime: pyproject.toml requirements.lock | $(BIN)/pip
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/.dev: .venv/.runtime
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@

@@ -125,7 +125,7 @@ def test_commands_in_the_container_find_the_generated_token(stack, run):
     # The stack's ports are taken, so this container is given its own.
     proxy = ComposeProxy(stack)
     config = proxy.config_file.read_text()
-    for taken in ("proxy:8082", "proxy:8090"):
+    for taken in ("proxy:8082", "proxy:8090", "proxy:11211"):
         config = config.replace(stack.local(taken), f"127.0.0.1:{free_port()}")
     proxy.config_file.write_text(config)
     proxy.env["RINGPROXY_ADMIN__LISTEN"] = proxy.admin_address

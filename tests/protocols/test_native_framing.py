@@ -46,11 +46,6 @@ def test_memcached_commands(items):
         assert read_all("memcached", pieces, limit=10) == expected
 
 
-class Three(Replies):
-    def expects(self):
-        return 3
-
-
 @pytest.mark.parametrize(
     ("backend", "three"),
     [
@@ -58,14 +53,20 @@ class Three(Replies):
         ("redis", b"+OK\r\n%1\r\n$2\r\n\r\n\r\n*3\r\n_\r\n*0\r\n$-1\r\n~1\r\n=5\r\ntxt:a\r\n"),
     ],
 )
-async def test_a_frame_of_several_replies(backend, three):
-    for pieces in splits(2 * three):
-        wire, got = Wire(PROTOCOLS[backend](Turn())), Three(2, as_frames=True)
-        for _ in range(2):
+async def test_replies_of_nodes(backend, three):
+    connection = PROTOCOLS[backend](Turn())
+    assert connection.measure(2 * three, 0, 3) == (len(three), 0, 1)
+    for at in range(len(three)):
+        end, left, needed = connection.measure(three[:at], 0, 3)
+        assert left and at < end + needed <= len(three)
+        assert connection.measure(three, end, left) == (len(three), 0, 1)
+    for pieces in splits(three):
+        wire, got = Wire(PROTOCOLS[backend](Turn())), Replies(3, as_frames=True)
+        for _ in range(3):
             wire.protocol.send(b"command", got)
         for piece in pieces:
             await wire.send(piece)
-        assert (got.all, wire.closed) == ([three, three], False)
+        assert (len(got.all), b"".join(got.all), wire.closed) == (3, three, False)
 
 
 @pytest.mark.parametrize("size", [0, 9, 10, 2048, 2049, 100_000])

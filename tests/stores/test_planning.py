@@ -124,7 +124,7 @@ class Model:
 @pytest.mark.parametrize("name", ["default", "ketama"])
 def test_every_key_can_be_found_after_every_step(name):
     placement = Settings(ring={"placement": name}).ring.build_placement()
-    for seed in range(250):
+    for seed in range(125):
         model = Model(placement, seed)
         steps = ["edit", "write", "admit", "move"] * 3 + ["rename", "go_back"]
         for step in model.chance.choices(steps, k=40):

@@ -127,6 +127,6 @@ class Twemproxy(Server):
 
     def write(self, keys):
         with socket.create_connection(("127.0.0.1", self.port), 30) as sock:
-            for key in keys:
-                sock.sendall(f"set {key} 0 0 {len(key)}\r\n{key}\r\n".encode())
-                assert sock.recv(100) == b"STORED\r\n"
+            sock.sendall("".join(f"set {key} 0 0 {len(key)}\r\n{key}\r\n" for key in keys).encode())
+            with sock.makefile("rb") as replies:
+                assert replies.read(8 * len(keys)) == b"STORED\r\n" * len(keys)
