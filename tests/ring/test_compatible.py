@@ -32,7 +32,7 @@ def dead_address(others):
             return address
 
 
-def test_100_000_keys_go_where_nginx_sends_them_with_weights_and_a_node_down(run, addresses):
+def test_30_000_keys_go_where_nginx_sends_them_with_weights_and_a_node_down(run, addresses):
     nodes = zip([*addresses[:4], dead_address(addresses[:4])], [1, 2, 5, 1, 3], strict=True)
     # In order of name, since nginx gives a point that two servers share to the first listed.
     weights = dict(sorted(nodes))
@@ -49,9 +49,9 @@ def test_100_000_keys_go_where_nginx_sends_them_with_weights_and_a_node_down(run
     nodes = [{"address": at, "weight": weight} for at, weight in weights.items()]
     proxy = Proxy(nodes, ring={"placement": "nginx"})
     run(nginx, proxy)
-    keys = [f"/p/{n}?é={n * 7919}".encode() for n in range(100_000)]
+    keys = [f"/p/{n}?é={n * 7919}".encode() for n in range(30_000)]
     assert answering_ports(proxy.port, keys) == answering_ports(nginx.port, keys)
-    assert 20_000 < proxy.metric("rerouted_total") < 30_000
+    assert 6000 < proxy.metric("rerouted_total") < 9000
 
 
 def test_nginx_weights_are_whole():

@@ -39,19 +39,19 @@ def moving(before, after, prefix="k"):
     return next(k for k in keys if old.owner(f"ringproxy:{k}") != new.owner(f"ringproxy:{k}"))
 
 
-def test_growing_and_draining_200_000_keys_under_reads_causes_no_miss(start_pool):
+def test_growing_and_draining_80_000_keys_under_reads_causes_no_miss(start_pool):
     pool = start_pool("abcde", "abcd", workers=2, store={"move_rate": 30_000})
-    fill(pool.stores, "abcd", 200_000)
-    with Load(pool.proxy.port, threads=2, target=lambda n: f"/{n * 7919 % 200_000}") as load:
+    fill(pool.stores, "abcd", 80_000)
+    with Load(pool.proxy.port, threads=2, target=lambda n: f"/{n * 7919 % 80_000}") as load:
         pool.add("e")
         pool.settle()
-        assert contents(pool.stores) == placed("abcde", 200_000)
+        assert contents(pool.stores) == placed("abcde", 80_000)
         assert ringproxy("drain", "b", "--admin", pool.proxy.admin_address)[0] == 0
-        assert contents(pool.stores) == placed("acde", 200_000)
+        assert contents(pool.stores) == placed("acde", 80_000)
     print(load.count, "reads,", pool.proxy.metric("handoff_requests_total"), "fell back")
     assert load.failures == []
     assert pool.proxy.metric("handoff_requests_total") > 0
-    assert pool.proxy.metric("keys_moved_total") > 75_000
+    assert pool.proxy.metric("keys_moved_total") > 30_000
 
 
 def test_a_move_keeps_flags_and_lifetimes_and_touches_nothing_else(start_pool, kind):

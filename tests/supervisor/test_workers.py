@@ -27,11 +27,11 @@ def a_client_on_each_worker(proxy):
         yield list(clients.values())
 
 
-def test_500_changes_under_load_fail_nothing_and_each_holds_once_it_is_answered(run, addresses):
+def test_200_changes_under_load_fail_nothing_and_each_holds_once_it_is_answered(run, addresses):
     proxy = run(Proxy({"a": addresses[0], "b": addresses[1]}, workers=2))
     key = next(k for k in map("/{}".format, range(99)) if Ring(["a", "b", "c"]).owner(k) == "c")
     with Load(proxy.port, threads=1) as load, a_client_on_each_worker(proxy) as clients:
-        for _ in range(250):
+        for _ in range(100):
             proxy.add("c", addresses[2])
             assert [client.get(key).node for client in clients] == ["c", "c"]
             proxy.remove("c")

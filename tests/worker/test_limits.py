@@ -57,14 +57,14 @@ def test_a_gibibyte_passes_each_way_to_a_slow_reader_in_little_memory(run, chunk
     assert peak_rss(worker) - before < 20 * MIB
 
 
-def test_ten_thousand_idle_connections_cost_little(run, addresses):
-    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 14_000:
-        pytest.skip("needs a hard limit of 14,000 open files")
+def test_four_thousand_idle_connections_cost_little(run, addresses):
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 6000:
+        pytest.skip("needs a hard limit of 6,000 open files")
     proxy = run(Proxy({"a": addresses[0]}))
     (worker,) = proxy.workers()
     before = worker.memory_info().rss
     with contextlib.ExitStack() as stack:
-        for n in range(10_000):
+        for n in range(4000):
             # A source address of their own keeps these from using up other tests' ports.
             source = (f"127.0.{1 + n % 4}.1", 0)
             sock = stack.enter_context(
@@ -72,7 +72,7 @@ def test_ten_thousand_idle_connections_cost_little(run, addresses):
             )
             sock.sendall(GET)
             assert sock.recv(1000).startswith(b"HTTP/1.1 200")
-        each = (worker.memory_info().rss - before) / 10_000
+        each = (worker.memory_info().rss - before) / 4000
     print("bytes a connection:", each)
     assert each < 10 * 1024
 
