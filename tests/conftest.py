@@ -9,6 +9,7 @@ from proxy.supervisor.release import BUILD, IS_COMPILED
 from tests.support.processes import MissingProgram, free_port, start_all
 from tests.support.proxy import Proxy
 from tests.support.servers import Varnish, naming_nginx
+from tests.support.stores import Memcached, Redis
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -86,3 +87,8 @@ def addresses():
     ports = [free_port() for _ in range(30)]
     with naming_nginx(ports):
         yield [f"127.0.0.1:{port}" for port in ports]
+
+
+@pytest.fixture(params=[Memcached, Redis], ids=lambda kind: kind.backend)
+def kind(request):
+    return request.param

@@ -64,16 +64,16 @@ def test_counters_that_two_instances_raise_during_resizes_are_exact(run, kind):
 
 def test_a_pool_that_twemproxy_filled_is_read_whole_and_grows_with_no_miss(run, kind):
     *stores, spare = run(kind(), kind(), kind(), kind())
-    weights = {store.address: weight for weight, store in enumerate(stores, 1)}
+    nodes = [{"address": s.address, "weight": n, "name": f"n{n}"} for n, s in enumerate(stores, 1)]
+    weights = {node["address"]: f"{node['weight']} {node['name']}" for node in nodes}
     shapes = (b"user:{%d}:cart", b"user:{%d}:name", b"plain:%d", b"{}%d{x}", b"}%d{", b"{{%d}}")
-    keys = [shape % n for n in range(150) for shape in shapes]
+    keys = [shape % (n * 7919) for n in range(150) for shape in shapes]
     old = run(Twemproxy(weights, "fnv1a_64", hash_tag='"{}"', redis=str(kind is Redis).lower()))
     with Talk(old.port, kind.backend) as talk:
         talk.sock.sendall(setting(kind, {key: key for key in keys}))
         talk.read_until((b"+OK\r\n" if kind is Redis else b"STORED\r\n") * len(keys))
     old.kill()
 
-    nodes = [{"address": address, "weight": weight} for address, weight in weights.items()]
     ring = {"placement": "ketama", "key_hash": "fnv1a_64", "hash_tag": "{}"}
     proxy = run(NativeProxy(nodes, backend=kind.backend, ring=ring, store={"key_prefix": ""}))
     with proxy.talk() as talk:
@@ -81,7 +81,7 @@ def test_a_pool_that_twemproxy_filled_is_read_whole_and_grows_with_no_miss(run, 
     proxy.stop()
     proxy.configure(store={"key_prefix": "", "move_keys": True, "move_rate": 300})
     with proxy.start().talk() as talk:
-        proxy.add(spare.address, spare.address, weight=2)
+        proxy.add("spare", spare.address, weight=2)
         while proxy.call("GET", "/nodes")["transition"]:
             assert values_of(talk, kind, keys) == keys
         assert values_of(talk, kind, keys) == keys
