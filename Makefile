@@ -19,7 +19,7 @@ wheel: build/installed
 
 # Every test runs on the wheel, and those of the request path's own code run on the source too.
 test: .venv/.dev wheel
-	$(ON_WHEEL) $(PYTEST) -n 8 -o pythonpath= $(if $(CI),--compiled) $(ARGS)
+	$(ON_WHEEL) $(PYTEST) -n 6 -o pythonpath= $(if $(CI),--compiled) $(ARGS)
 ifndef ARGS
 	$(PYTEST) -n 2 -k '$(ON_SOURCE_TOO)'
 endif
