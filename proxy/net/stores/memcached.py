@@ -14,7 +14,7 @@ from proxy.net import failures
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
-from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, StoreConnection, Swap
+from proxy.net.stores.base import ABSENT, RESERVED, StoreConnection, Swap
 from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.memcached_binary import MemcachedBinary
 from proxy.net.stores.memcached_rules import run_in
@@ -26,6 +26,7 @@ from proxy.net.stores.memcached_text import (
     meta_set,
     read_reply,
 )
+from proxy.net.stores.pipelined import BATCH_TIMEOUT
 from proxy.protocols.memcached.replies import MAX_LINE, measure
 from proxy.protocols.scanning import is_printable
 

@@ -13,8 +13,9 @@ from mypy_extensions import i64
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
-from proxy.net.stores.base import ABSENT, BATCH_TIMEOUT, RESERVED, StoreConnection, Swap
+from proxy.net.stores.base import ABSENT, RESERVED, StoreConnection, Swap
 from proxy.net.stores.dialect import Dialect, Item
+from proxy.net.stores.pipelined import BATCH_TIMEOUT
 from proxy.protocols.resp.frames import BULK, INTEGER, command, is_null, measure
 from proxy.protocols.scanning import line_end, number_in
 
