@@ -68,10 +68,10 @@ class Ring:
 
         self._placed = sum(count > 0 for count in counts.values())
         self._hash = self.placement.hash
-        self._tag = getattr(self.placement, "hash_tag", "").encode()
-        if len(self._tag) not in (0, 2):
+        self.hash_tag = getattr(self.placement, "hash_tag", "").encode()
+        if len(self.hash_tag) not in (0, 2):
             raise RingError("a hash tag is two ASCII characters, such as {}")
-        self.lookup = Lookup(self._hash, self._tag, self.names, table, self.points)
+        self.lookup = Lookup(self._hash, self.hash_tag, self.names, table, self.points)
         self._entries = self.lookup.entries
         self.owner = self.lookup.owner  # A method here would take a fifth longer.
 
@@ -108,7 +108,7 @@ class Ring:
         """The exact fraction of the key space that has another owner in `after`."""
         if not (self.names and after.names):
             return float(self.names != after.names)
-        if (self._hash, self._tag) != (after._hash, after._tag):
+        if (self._hash, self.hash_tag) != (after._hash, after.hash_tag):
             raise RingError("rings that hash keys differently cannot be compared")
         changed = {name for name, _ in self._counts.items() ^ after._counts.items()}
         if len(changed) == 1 and self.placement == after.placement:
@@ -123,7 +123,7 @@ class Ring:
         """A digest that is equal for two rings only if they place every key alike."""
         digest = xxh3_64(self._entries)
         digest.update("\0".join([str(self._hash(b"fingerprint")), *self.names]).encode())
-        digest.update(self._tag)
+        digest.update(self.hash_tag)
         return digest.hexdigest()
 
     @cached_property

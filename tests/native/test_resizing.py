@@ -3,6 +3,8 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from proxy.net.stores.dialect import Item
 from tests.support.cable import Cable
 from tests.support.native import NativePool, NativeProxy, SharedNativePool, Talk, resp
@@ -115,18 +117,25 @@ def test_every_type_of_redis_moves_with_its_lifetime(run):
     assert lifetimes[len(makers) :] == [-1] * len(makers)
 
 
-def test_a_script_finds_the_keys_that_it_derives_within_its_tag_while_they_move(run):
-    pool = NativePool(run, Redis, "ab", "a", ring={"hash_tag": "{}"}, store={"move_rate": 1})
+@pytest.mark.parametrize(
+    ("prefix", "given", "derived"),
+    [("p:", "{%d}", "KEYS[1] .. ':n'"), ("", "%d", "'{' .. KEYS[1] .. '}:n'")],
+)
+def test_a_script_finds_the_keys_that_it_derives_within_its_tag_while_they_move(
+    run, prefix, given, derived
+):
+    store = {"key_prefix": prefix, "move_keys": True, "move_rate": 1}
+    pool = NativePool(run, Redis, "ab", "a", ring={"hash_tag": "{}"}, store=store)
     scripts = [
-        ["EVAL_RO", "return redis.call('GET', KEYS[1] .. ':n') + 0", 1],
-        ["EVAL", "return redis.call('INCR', KEYS[1] .. ':n') - 1", 1],
+        ["EVAL_RO", f"return redis.call('GET', {derived}) + 0", 1],
+        ["EVAL", f"return redis.call('INCR', {derived}) - 1", 1],
     ]
     with pool.proxy.talk() as talk:
         talk.ask(*(f"SET {{{n}}}:n 100" for n in range(60)))
         pool.add("b")
         pool.proxy.wait_serving("b")
         for n in range(60):
-            said = talk.ask([*scripts[n % 2], f"{{{n}}}"], f"GET {{{n}}}:n")
+            said = talk.ask([*scripts[n % 2], given % n], f"GET {{{n}}}:n")
             assert said == b":100\r\n$3\r\n%d\r\n" % (100 + n % 2)
     assert len(pool.stores["b"].keys()) > 15
 

@@ -14,6 +14,7 @@ class StoreRouter:
         self.nodes = nodes
         self.stores = snapshot.stores
         self.is_empty = not self.ring.names
+        self.has_tags = bool(self.ring.hash_tag)
         self._lookup = self.ring.lookup
         self._by_number = [nodes[name] for name in self.ring.names]
 

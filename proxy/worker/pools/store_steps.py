@@ -70,15 +70,18 @@ class Steps(KeyCommand):
                 await self._fetch_tags(other, keys)
 
     async def _fetch_tags(self, other: StoreNode, keys: list[bytes]) -> None:
-        pool = self.pool
-        tags = {tag for key in keys if (tag := pool.router.tag_of(key)) != key}
+        pool, prefix = self.pool, self.pool.config.key_prefix
+        # With no prefix, the key `a` has the place of the tag in `{a}:b`.
+        are_tags = pool.router.has_tags and not prefix
+        tags = {tag for key in keys if (tag := pool.router.tag_of(key)) != key or are_tags}
         if not tags:
             return
         if self._epoch is not pool.gate.epoch:
             raise Overtaken
-        listed = await pool.tags.on(other, pool.router, pool.config.key_prefix)
+        listed = await pool.tags.on(other, pool.router, prefix)
         for tag in tags:
-            if tagged := listed.get(tag):
+            is_key_too = are_tags and tag not in keys and pool.router.tag_of(tag) == tag
+            if tagged := listed.get(tag, []) + ([tag] if is_key_too else []):
                 await self._clear(other, tagged)
                 with self._using(self._primary):
                     await (await self._primary.link.connection()).void_claims(tagged)
