@@ -5,7 +5,7 @@ from base64 import b64encode
 
 from tests.support.native import Talk, resp
 
-VALUES = ["", "0", "7", "-3", "4294967296", "text", "a\r\nEND\r\n", "$1\r\nx", "x" * 5000]
+VALUES = ["", "7", "41", "-3", "text", "a\r\nEND\r\n", "$1\r\nx", "x" * 5000]
 
 # Hashes and sets get only small numbers, so that every server lists them in the same order.
 # K is any key, and T one with the same tag as the command's other Ts. V is a value, and N a number.
@@ -25,14 +25,15 @@ REDIS = """GET K|GET K|GET K|SET K V|SET K V NX|SET K V XX GET|SET K V EX 9000|S
     |MULTI;INCR T;PING;MGET T T;HGETALL T;DEL T T;EXEC|MULTI;SET T V;DISCARD|MULTI;GET T;EXEC
     |MULTI;MSET K V K V;EXPIRE K 9000;MGET K K K;EXEC|MULTI;SET K V;GET;EXEC|EXEC"""
 
+# No number shrinks, since memcached then pads it with spaces or not, as its threads happen to run.
 # B is a key in base64. L is the length of the value that follows the line.
 MEMCACHED = """get K|get K|get K K K K K|gets K|gets K K K|gat 9000 K K|gats 0 K|set K N 0 L
     |set K 4294967295 9000 L|set K 0 -1 L|set K 0 0 L noreply|add K N 0 L|add K 0 0 L noreply
     |replace K N 0 L|append K 0 0 L|prepend K 0 0 L noreply|cas K 0 0 L 0|delete K|delete K 0
-    |delete K noreply|incr K N|decr K N|incr K 1 noreply|touch K 9000|touch K -1|incr K x|nonsense
+    |delete K noreply|incr K N|decr K 0|incr K 1 noreply|touch K 9000|touch K -1|incr K x|nonsense
     |touch K x|get|verbosity 0|mg K v|mg K s f v q|mg K c v|mg B b v f|mg K T9000 v|mg K|ms K L
     |ms K L F7 T0 k Oab|ms B L b k|ms K L ME c|ms K L MA q|ms K L MR|ms K L C1 q|md K|md K q k Oab
-    |ma K v|ma K N0 J5 D2 v k|ma K MD|mg K v v|mg K Y"""
+    |ma K v|ma K N0 J5 D2 v k|ma K MD D0|mg K v v|mg K Y"""
 
 
 class Commands:

@@ -66,12 +66,19 @@ def try_redis_command(chance):
     found, judge = read_all("redis", [data]), hiredis.Reader()
     assert read_all("redis", _pieces(data, chance)) == found, data
     judge.feed(data)
-    with contextlib.suppress(hiredis.ProtocolError):
-        for words in (each for each in found if isinstance(each, list)):
-            assert frames.command(words) == hiredis.pack_command(tuple(words)), data
-            if not (isinstance(theirs := judge.gets(), list) and theirs):
-                break
-            assert theirs == words or b"*-" in data, data
+    rest = data
+    for words in (each for each in found if isinstance(each, list)):
+        written = frames.command(words)
+        assert written == hiredis.pack_command(tuple(words)), data
+        if not rest.startswith(written):
+            break
+        assert judge.gets() == words, data
+        rest = rest[len(written) :]
+    else:  # Nothing whole has been overlooked.
+        with contextlib.suppress(hiredis.ProtocolError, TypeError):
+            more = judge.gets() if rest[:1] == b"*" else None
+            is_command = more and all(type(word) is bytes for word in more)
+            assert not (is_command and rest.startswith(hiredis.pack_command(tuple(more)))), data
     return bool(found) and all(isinstance(each, list) for each in found)
 
 
