@@ -42,7 +42,14 @@ class Lookup:
         names: tuple[str, ...],
         table: memoryview,
         points: int,
+        zones: list[int],
+        placed: list[int],
     ) -> None:
+        """`zones` has a number for each node, and `placed` the nodes that have points."""
+        self._zones = zones
+        self._placed: i64 = len(placed)
+        self._zone_count: i64 = len({zones[number] for number in placed})
+        self._points: i64 = points
         self._tag = tag
         self._names = names
         self._hash = hash_
@@ -75,6 +82,37 @@ class Lookup:
             found += 1
             entry = self._entry(found)
         return i64(entry & NODE_MASK)
+
+    def preference(self, key: bytes, count: i64) -> list[int]:
+        """The first node of each zone clockwise, and then the first of the others, as numbers."""
+        chosen: list[int] = []
+        start = self._first_entry(self.hash(key) >> NODE_BITS)
+        self._choose(chosen, start, min(count, self._zone_count), True)
+        self._choose(chosen, start, min(count, self._placed), False)
+        return chosen
+
+    def _choose(self, chosen: list[int], at: i64, count: i64, in_new_zones: bool) -> None:
+        zones = self._zones
+        while len(chosen) < count:
+            at = at if at < self._points else 0
+            number = int(i64(self._entry(at) & NODE_MASK))
+            for other in chosen:
+                if other == number or (in_new_zones and zones[other] == zones[number]):
+                    break
+            else:
+                chosen.append(number)
+            at += 1
+
+    def _first_entry(self, position: u64) -> i64:
+        low: i64 = 0
+        high = self._points
+        while low < high:
+            middle = (low + high) >> 1
+            if self._entry(middle) >> NODE_BITS < position:
+                low = middle + 1
+            else:
+                high = middle
+        return low
 
     def _slot(self, at: i64) -> i64:
         if len(self._copy):

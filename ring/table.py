@@ -57,7 +57,7 @@ def build(points_by_node: Iterable[Positions], total: int) -> memoryview:
 
 def arc_totals(entries: memoryview, nodes: int) -> list[int]:
     """How many positions each node owns."""
-    ends, owners = _unpack(np.asarray(entries))
+    ends, owners = unpack(np.asarray(entries))
     lengths = np.diff(ends, prepend=-1)
     # The sums stay below 2^53, so the floats that bincount uses are exact.
     return [int(total) for total in np.bincount(owners, lengths, minlength=nodes)]
@@ -89,11 +89,11 @@ def _window(entries: Positions, start: int, stop: int) -> tuple[_Integers, _Inte
     """The arcs that cover the positions above `start` up to `stop`, the last cut short there."""
     bounds = np.array([start + 1 << NODE_BITS, stop << NODE_BITS], dtype=np.uint64)
     first, last = entries.searchsorted(bounds)
-    ends, owners = _unpack(entries[first : last + 1])
+    ends, owners = unpack(entries[first : last + 1])
     ends[-1] = stop
     return ends, owners
 
 
-def _unpack(entries: Positions) -> tuple[_Integers, _Integers]:
+def unpack(entries: Positions) -> tuple[_Integers, _Integers]:
     positions = entries >> np.uint64(NODE_BITS)
     return positions.view(np.int64), (entries & np.uint64(NODE_MASK)).view(np.int64)
