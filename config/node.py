@@ -1,14 +1,22 @@
 """A node as operators describe it, in the config file and to the admin API."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from config.address import Address, parse_address, plain_address
-from config.types import AlsoWritten, MayBeQuoted, Model, NotBoolean, split_at
+from config.types import (
+    AlsoWritten,
+    MayBeQuoted,
+    Model,
+    NotBoolean,
+    NoVariables,
+    not_a_switch,
+    split_at,
+)
 
 # The most that a pool may be given. A ring can hold more, so any stored membership still opens.
 MAX_NODES = 1000
@@ -47,6 +55,15 @@ AddressText = Annotated[
     Field(max_length=300, examples=["127.0.0.1:6081"]),
     AfterValidator(read_address),
 ]
+Zone = Annotated[
+    str,
+    BeforeValidator(lambda zone: str(zone) if type(zone) is int else zone),
+    not_a_switch("write the zone's name, or leave it out"),
+    Field(min_length=1, max_length=64),
+    NoVariables,
+    AfterValidator(_check_name),
+    AlsoWritten(({"type": "integer"},)),
+]
 Weight = Annotated[float, Field(gt=0), NotBoolean, MayBeQuoted]
 
 
@@ -62,6 +79,11 @@ class NodeSpec(Model):
         "Printable, with no space at either end, and not '.' or '..'.",
     )
     weight: Weight = Field(1, description="Its share of the keys, relative to 1.")
+    zone: Zone | None = Field(
+        None,
+        description="A key's replicas are kept in different zones.",
+        exclude_if=lambda zone: zone is None,  # 0.1.0 can read a state in which it is not used.
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -133,3 +155,22 @@ def find_duplicate(nodes: Iterable[NodeSpec]) -> str | None:
         names.add(node.name)
         addresses[address] = node.name
     return None
+
+
+def replica_warnings(nodes: Collection[NodeSpec], replicas: int) -> Iterator[str]:
+    """Where these nodes give keys less protection than so many replicas would suggest."""
+    if replicas == 1 or not nodes:
+        return
+    zones = {node.zone for node in nodes if node.zone}
+    if len(nodes) < replicas:
+        there = "is only 1 node" if len(nodes) == 1 else f"are only {len(nodes)} nodes"
+        yield f"there {there} for {replicas} replicas, so each key has {len(nodes)}"
+    if not zones:
+        return
+    if unzoned := [node.name for node in nodes if not node.zone]:
+        more = f" and {len(unzoned) - 1} more" if len(unzoned) > 1 else ""
+        yield f"no zone is given for {unzoned[0]}{more}, so some keys may be in one zone only"
+    elif len(zones) == 1:
+        yield f"every node is in the zone {min(zones)}, so every key is in that zone only"
+    elif len(zones) < min(replicas, len(nodes)):
+        yield f"there are only {len(zones)} zones for {replicas} replicas, so some share a zone"

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from config.node import Nodes, NodeSpec, find_duplicate
+from config.node import Nodes, NodeSpec, find_duplicate, replica_warnings
 from config.sections import (
     DiscoverySettings,
     HandoffSettings,
@@ -91,6 +91,17 @@ class PoolSettings(Section):
                 f"ring.hash_tag: store.key_prefix has a {tag[0]}, which would open every key's "
                 "tag; choose another prefix"
             )
+        if self.ring.replicas > 1 and self.uses("store."):
+            if not self.moves_keys:
+                raise ValueError(
+                    "ring.replicas: needs store.move_keys, since other programs that write these "
+                    "stores would leave the replicas out of date"
+                )
+            if self.store.trust_snapshots:
+                raise ValueError(
+                    "store.trust_snapshots: would let one replica serve older values than "
+                    "another; with ring.replicas, leave it out"
+                )
         if self.discovery and self.nodes:
             raise ValueError("nodes: with discovery on, DNS alone lists the nodes")
         try:
@@ -111,6 +122,12 @@ class PoolSettings(Section):
     def configured_nodes(self) -> tuple[NodeSpec, ...] | None:
         """None if no source mentions `nodes`: an emptied file must not empty the ring."""
         return self.nodes if "nodes" in self.model_fields_set and not self.discovery else None
+
+    def warnings(self) -> Iterator[str]:
+        if self.ring.replicas > 1 and self.uses("handoff.") and not self.handoff.listen:
+            yield "ring.replicas: without handoff.listen, each replica asks the origin itself"
+        for warning in replica_warnings(self.nodes, self.ring.replicas):
+            yield f"ring.replicas: {warning}"
 
     def uses(self, setting: str) -> bool:
         """Whether a setting, or a group with its final dot, applies to the backend."""

@@ -1,7 +1,9 @@
 """The groups of settings, with their defaults. docs/configuration.md describes them."""
 
 import contextlib
+import ipaddress
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,7 +19,7 @@ from pydantic import (
 )
 
 from config.address import Address, parse_address, with_port
-from config.node import read_address
+from config.node import Zone, read_address
 from config.types import (
     AnyCase,
     Count,
@@ -26,6 +28,7 @@ from config.types import (
     Many,
     Model,
     Networks,
+    NotBoolean,
     OrOff,
     Seconds,
     SecondsOrZero,
@@ -42,6 +45,8 @@ from ring import (
     NginxPlacement,
     Placement,
 )
+
+MAX_REPLICAS = 8
 
 HostField = Annotated[
     str,
@@ -67,6 +72,7 @@ class RingSettings(Section):
     vnodes: Count = 4096
     key_hash: Annotated[Literal["md5", "fnv1a_64"], AnyCase] = "md5"
     hash_tag: OrOff[Annotated[str, matching("[!-~]{2}", 'two characters, such as "{}"')]] = None
+    replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS), NotBoolean] = 1
     balance_factor: OrOff[Annotated[float, Field(gt=1)]] = None
 
     @field_validator("hash_tag", mode="before")
@@ -178,18 +184,45 @@ def _node_address(value: Any, info: ValidationInfo) -> Address:
     return parse_address(read_address(str(value), info))
 
 
+def _network_or_host(value: Any) -> str:
+    text = str(value).lower().removesuffix(".")
+    if re.fullmatch(r"(?a)(?=.*[a-z])[\w.-]*\*?[\w.-]*", text):
+        return text
+    try:
+        return str(ipaddress.ip_network(text))
+    except ValueError:
+        raise ValueError(
+            "must be a network like 10.0.1.0/24, or a host name with at most one *"
+        ) from None
+
+
 class DiscoverySettings(Section):
     dns: Annotated[Address, PlainValidator(_node_address)] | None = None
     srv: Annotated[str, matching(r"(?a)[\w.-]+", "a DNS name, with no port")] | None = None
     nameservers: Many[Annotated[str, AfterValidator(_nameserver)]] = ()
     interval: Seconds = 2
     grace: SecondsOrZero = 30
+    zones: dict[Zone, Many[Annotated[str, PlainValidator(_network_or_host)]]] = {}  # noqa: RUF012
 
     @model_validator(mode="after")
     def _one_name(self) -> Self:
         if bool(self.dns) == bool(self.srv):
             raise ValueError("give either dns or srv")
+        for pattern in (each for patterns in self.zones.values() for each in patterns):
+            if ("/" in pattern) != bool(self.dns):
+                kind = "networks, since dns finds" if self.dns else "host names, since srv finds"
+                raise ValueError(f"zones: list {kind} those, and not {pattern}")
         return self
+
+    def zone_of(self, host: str) -> str | None:
+        """For an IP address that `dns` has found, or a name that `srv` has."""
+
+        def fits(pattern: str) -> bool:
+            if self.dns:
+                return ipaddress.ip_address(host) in ipaddress.ip_network(pattern)
+            return fnmatchcase(host.lower(), pattern)
+
+        return next((zone for zone, each in self.zones.items() if any(map(fits, each))), None)
 
 
 class HealthSettings(Section):

@@ -24,6 +24,7 @@ from config.front import (
     PoolName,
     RouteSettings,
 )
+from config.node import Zone
 from config.pool import DEFAULT_POOL, MAX_POOLS, NamedPool, PoolSettings, given
 from config.sections import (
     AdminSettings,
@@ -76,6 +77,7 @@ class Settings(PoolSettings):
     routes: Annotated[tuple[RouteSettings, ...], Field(max_length=MAX_ROUTES)] = ()
     pools: Annotated[dict[PoolName, NamedPool], Field(max_length=MAX_POOLS)] = {}  # noqa: RUF012
     workers: Annotated[int, Field(ge=1, le=256)] | None = None  # None is `auto`
+    zone: Zone | None = None
     node_header: OrOff[FieldName] = None
     trusted_proxies: Networks = ()
     access_log: OrOff[LogDestination] = None
@@ -175,7 +177,15 @@ class Settings(PoolSettings):
     def warnings(self) -> Iterator[str]:
         """What is valid, but can hardly be meant."""
         reached = {entry.pool for entry in self._entrances.values()}
-        for name in self.all_pools:
+        for name, pool in self.all_pools.items():
+            for warning in PoolSettings.warnings(pool):
+                yield self.of_pool(name, warning)
+            zones = {node.zone for node in pool.nodes} | {
+                *((pool.discovery and pool.discovery.zones) or ())
+            }
+            reads_by_zone = self.zone and pool.ring.replicas > 1 and pool.uses("handoff.")
+            if reads_by_zone and zones and self.zone not in zones:
+                yield f"zone: the pool {name} has no node in the zone {self.zone}"
             if name == DEFAULT_POOL and name not in reached and name not in self.pools:
                 setting = next(self._given_for_pool())
                 yield f"{setting} is for the pool default, which gets no requests"

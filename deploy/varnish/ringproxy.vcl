@@ -13,6 +13,11 @@ sub vcl_recv {
         unset req.http.Ring-Purge;
     }
 
+    # The cache that asks may be the very one that this cache's own fetch is waiting for.
+    if (req.http.Ring-Fill == "2") {
+        set req.hash_ignore_busy = true;
+    }
+
     # ringproxy puts a purge's method in Ring-Purge. Its release 0.1.0 did not.
     if (req.method ~ "^(PURGE|BAN|PURGEKEYS|URIBAN|SOFTPURGE|REFRESH)$") {
         set req.http.Ring-Purge = req.method;
@@ -267,7 +272,7 @@ sub ringproxy_ban_pattern {
     set req.http.Ring-Banned = "1";
 }
 
-# As a key's new owner: a miss is fetched from the previous owner, or else from the origin.
+# A miss is fetched from the cache that Ring-Handoff names, or else from the origin.
 
 sub vcl_backend_fetch {
     unset bereq.http.Ring-Fill;
@@ -275,7 +280,7 @@ sub vcl_backend_fetch {
         set bereq.http.Ring-Url = bereq.url;
         set bereq.http.Ring-Host = bereq.http.Host;
     }
-    if (bereq.http.Ring-Handoff && bereq.retries == 0 && !bereq.uncacheable && !bereq.is_bgfetch) {
+    if (bereq.http.Ring-Handoff && bereq.retries == 0 && !bereq.uncacheable) {
         set bereq.backend = handoff;
         return (fetch);
     }
@@ -288,7 +293,7 @@ sub vcl_backend_fetch {
 sub vcl_backend_response {
     if (bereq.backend == handoff) {
         if (beresp.http.Ring-TTL) {
-            # The previous owner has applied your rules already; its copy keeps its lifetime.
+            # The other cache has applied your rules already; its copy keeps its lifetime.
             set beresp.ttl = std.duration(beresp.http.Ring-TTL + "s", 0s);
             set beresp.grace = std.duration(beresp.http.Ring-Grace + "s", 0s);
             unset beresp.http.Ring-TTL;
@@ -317,7 +322,7 @@ sub vcl_backend_error {
     }
 }
 
-# As a key's previous owner: the copy goes out as it is stored, with its tags and its lifetime.
+# When another cache asks: the copy goes out as it is stored, with its tags and its lifetime.
 
 sub vcl_deliver {
     if (req.http.Ring-Fill) {

@@ -61,6 +61,8 @@ class HttpPoolConfig(PoolConfig):
     attempts: int
     failover: bool
     balance_factor: float  # 0 for no bound
+    zone: str  # the instance's, if it has one
+    hands_off: bool
     purgers: Networks
     purge_setting: str  # the one that lists them
     purge_methods: frozenset[bytes]

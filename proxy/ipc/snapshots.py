@@ -15,6 +15,8 @@ class RingView:
     fingerprint: str
     weights: dict[str, float]
     placement: Placement
+    zones: dict[str, str] = field(default_factory=dict)
+    replicas: int = 1
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Snapshot:
     before: RingView | None = None  # the ring that keys are being handed over from
     ramp: Ramp | None = None
     ramp_source: RingView | None = None  # the ring for the keys that the ramp has yet to move
+    returned: tuple[str, ...] = ()  # the caches that have lately come back, the first one first
     stores: StoreView = StoreView()
     lease: float = float("inf")  # Stores may be used until then, by `perf_counter`.
 

@@ -132,7 +132,9 @@ class WorkerProcess:
         rings = {name: ring for name, ring in pool.rings.items() if name in views}
         new = [view for name, view in views.items() if name not in rings]
         for view, fd in zip(new, self._receive_files(len(new)), strict=True):
-            rings[view.fingerprint] = Ring(view.weights, view.placement, table=map_table(fd))
+            rings[view.fingerprint] = Ring(
+                view.weights, view.placement, zones=view.zones, table=map_table(fd)
+            )
             os.close(fd)
         pool.apply(snapshot, rings)
 

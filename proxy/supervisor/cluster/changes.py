@@ -14,7 +14,8 @@ from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.errors import Busy, Invalid, Refusal, StaleVersion, StartError, Unavailable
 from proxy.supervisor.state.document import Event, State
-from proxy.supervisor.state.membership import Membership, as_spec, describe_change
+from proxy.supervisor.state.membership import Membership, as_spec
+from proxy.supervisor.state.summary import describe_change
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +100,15 @@ class Changes:
                 await self._transact(partial(edit, only_the_dead=True), "config", dry_run=False)
         return True
 
+    async def follow_replicas(self) -> None:
+        """Take up `ring.replicas` once every live instance has that number, and no keys move."""
+        wanted, membership = self.cluster.settings.ring.replicas, self.state.membership
+        peers = self._home.peers
+        is_agreed = peers.in_touch and all(n.replicas == wanted for n in peers.others.values())
+        if is_agreed and membership.version and membership.replicas != wanted:
+            with contextlib.suppress(Busy):
+                await self.make(lambda latest: latest.but(replicas=wanted), source="config")
+
     async def make(
         self,
         edit: Edit,
@@ -150,6 +160,7 @@ class Changes:
                 elif self._config_waits:
                     await self.configure(self._configured)
                     await asyncio.sleep(0.3)
+                await self.follow_replicas()
             except Refusal as refusal:
                 log.error("a change that was due has failed: %s", refusal)
                 await asyncio.sleep(5)
@@ -157,6 +168,8 @@ class Changes:
     async def _plan(
         self, state: State, new: Membership, ramp_seconds: float | None = None, force: bool = False
     ) -> Membership:
+        if new.nodes and not state.membership.version:
+            new = new.but(replicas=self.cluster.settings.ring.replicas)
         new.check_growth(state.membership, self.cluster.settings.backend)
         return await self._planner(state.membership, new, ramp_seconds, force)
 
@@ -199,6 +212,8 @@ class Changes:
         await self._catch_up(await self._home.latest())
         state, layout, moved = await edit(self.state), self.cluster.layout, 0.0
         old, new = layout.membership, state.membership
+        if state.uses_replicas_or_zones and (outdated := self._home.peers.outdated):
+            raise Busy(f"instance {outdated} runs 0.1.0; upgrade it before using zones or replicas")
         if new != old:
             new = new.but(version=old.version + 1)
             layout, moved = await asyncio.to_thread(layout.successor, new)

@@ -12,6 +12,7 @@ from proxy.ipc.snapshots import Snapshot
 from proxy.net.dialing import Endpoint
 from proxy.supervisor.cluster.hot_keys import HotKeys
 from proxy.supervisor.cluster.layout import Layout
+from proxy.supervisor.cluster.returns import Returns
 from proxy.supervisor.cluster.sender import Sender
 from proxy.supervisor.cluster.totals import Totals
 from proxy.supervisor.context import PoolContext
@@ -53,6 +54,7 @@ class Cluster:
         self.accounts = accounts(context, home, self.health, self._stale.set)
         self.on_new_layout: Callable[[], None] = lambda: None
         self.start_replays: Callable[[], list[asyncio.Task[None]]] = list
+        self._returns = Returns()
         self._vanished: set[str] = set()
         self._shown: Layout | None = None  # in the last snapshot
         self._published: asyncio.Future[object] | None = None
@@ -181,7 +183,7 @@ class Cluster:
         # Before the first layout there are no accounts, which must not pass for departures.
         while self.health.has_moves and self.accounts.by_name:
             await self._follow_servers()
-        self._excuse()
+        self._review()
         self._stale.clear()
         self._shown = layout = self.layout
         tables = {shared.view.fingerprint: shared.table for shared in layout.rings}
@@ -199,14 +201,21 @@ class Cluster:
             before=layout.before.view if layout.before else None,
             ramp=transition.ramp if transition else None,
             ramp_source=layout.ramp_source.view if layout.ramp_source else None,
+            returned=self._returns.names,
         )
 
     def _on_published(self, snapshot: Snapshot) -> None:
         pass
 
-    def _excuse(self) -> None:
+    def _review(self) -> None:
+        members, handoff = self.layout.membership.by_name, self.settings.handoff
         if self.settings.health.path:
             self.health.excuse(self.layout.membership.nodes, self.reason)
+        if handoff.listen:
+            probed = (node for node in members.values() if self.health.of(node).probed.done())
+            out = (node.name for node in probed if self.trouble(node) or not node.enabled)
+            if self._returns.review(members, out, time.monotonic(), handoff.seconds):
+                self._stale.set()
 
     def _view(self, node: Member) -> NodeView:
         monitor = self.health.of(node)
@@ -230,7 +239,7 @@ class Cluster:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(REVIEW_INTERVAL):
                     await self._stale.wait()
-            self._excuse()
+            self._review()
             await self.until_published()
 
     def on_suspicion(self, suspicion: Suspicion) -> None:

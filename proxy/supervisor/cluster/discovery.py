@@ -22,6 +22,7 @@ class Discovery:
         self._changes = changes
         self._missing_since: dict[str, float] = {}
         self._down_since: dict[str, float] = {}
+        self._given_up: set[str] = set()
         self._trouble = ""
 
     async def run(self) -> None:
@@ -49,12 +50,19 @@ class Discovery:
         if name := settings.dns:
             ips = await self._resolver.addresses(name.host)
             found = [Address(ip, name.port, name.tls) for ip in ips]
-            return [NodeSpec(address=at.url if at.tls else str(at)) for at in found]
+            return [
+                NodeSpec(address=at.url if at.tls else str(at), zone=settings.zone_of(at.host))
+                for at in found
+            ]
         # A target is named by its host, so a pod keeps its keys when its address changes.
         targets = await self._resolver.services(settings.srv or "")
         ports = Counter(host for host, _ in targets)
         return [
-            NodeSpec(name=host if ports[host] == 1 else f"{host}:{port}", address=f"{host}:{port}")
+            NodeSpec(
+                name=host if ports[host] == 1 else f"{host}:{port}",
+                address=f"{host}:{port}",
+                zone=settings.zone_of(host),
+            )
             for host, port in targets
         ]
 
@@ -66,11 +74,12 @@ class Discovery:
             for name in cluster.layout.membership.by_name
             if name not in names
         }
+        to_drain = self._caches_to_drain()
         # If every node is replaced, the old ones serve until the new have been probed.
         if names & cluster.layout.membership.by_name.keys():
-            cluster.set_vanished(set(self._missing_since))
+            cluster.set_vanished(self._missing_since.keys() - to_drain)
 
-        # A store that is being drained is given up on only when it has been down for a while.
+        # A node that is being drained is given up on only when it has been down for a while.
         self._down_since = {name: self._down_since.get(name, now) for name in cluster.unusable}
 
         def is_over(since: dict[str, float], node: Member) -> bool:
@@ -78,7 +87,13 @@ class Discovery:
 
         def follow(membership: Membership) -> Membership:
             present = membership.by_name
-            missing = [node for node in membership.nodes if node.name not in names]
+            missing = [
+                node.but(draining=True)
+                if node.name in to_drain and str(node.target) not in addresses
+                else node
+                for node in membership.nodes
+                if node.name not in names
+            ]
             lingering = [
                 node
                 for node in missing
@@ -87,7 +102,11 @@ class Discovery:
             ]
             draining = [n for n in missing if n.draining and not is_over(self._down_since, n)]
             listed = [
-                present[node.name].but(address=node.address) if node.name in present else node
+                present[node.name].but(
+                    address=node.address, zone=node.zone or present[node.name].zone
+                )
+                if node.name in present
+                else node
                 for node in found
             ]
             return membership.replace([*listed, *lingering], draining)
@@ -105,4 +124,14 @@ class Discovery:
             await self._changes.make(only_the_dead, source="dns")
             raise
         finally:
-            cluster.set_vanished(set(self._missing_since))
+            cluster.set_vanished(self._missing_since.keys() - to_drain)
+
+    def _caches_to_drain(self) -> set[str]:
+        """Those that have left DNS and have answered ever since, if they can hand keys over.
+
+        Once one has stopped answering, its address may be given to another service.
+        """
+        cluster, missing = self._changes.cluster, self._missing_since.keys()
+        self._given_up = missing & (self._given_up | cluster.unusable)
+        handoff = cluster.settings.handoff
+        return missing - self._given_up if handoff.listen or handoff.ramp_seconds else set()

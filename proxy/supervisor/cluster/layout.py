@@ -1,36 +1,36 @@
 """A membership together with its ring, ready to be sent to workers."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy.ipc.channel import SharedTable, map_table
 from proxy.ipc.snapshots import RingView
 from proxy.supervisor.errors import Invalid, Unavailable
-from proxy.supervisor.state.membership import Membership
+from proxy.supervisor.state.membership import Membership, RingSpec
 from ring import Placement, Ring, RingError
 
 
 class SharedRing:
     """A ring in shared memory, and its measurements. Building one is slow: do it in a thread."""
 
-    def __init__(self, weights: dict[str, float], placement: Placement) -> None:
-        started = time.perf_counter()
+    def __init__(self, spec: RingSpec, placement: Placement) -> None:
+        self.spec, weights, started = spec, spec.weights, time.perf_counter()
         try:
             self.table = SharedTable(Ring(weights, placement).table)
-            self.ring = Ring(weights, placement, table=map_table(self.table.fd))
+            self.ring = Ring(weights, placement, zones=spec.zones, table=map_table(self.table.fd))
         except RingError as error:
             raise Invalid(str(error), "weight") from None
         except (OSError, MemoryError) as error:
             raise Unavailable(f"there is no room for the new ring: {error}") from None
-        self.shares = self.ring.shares()
-        self.view = RingView(self.ring.fingerprint(), weights, placement)
+        self.shares = self.ring.shares(spec.replicas)
+        self.view = RingView(self.ring.fingerprint(), weights, placement, spec.zones, spec.replicas)
         self.build_seconds = time.perf_counter() - started
 
     @property
     def peak_to_mean(self) -> float:
         """The greatest ratio of a node's share to what its weight entitles it to."""
         weights = self.view.weights
-        total = sum(weights.values())
+        total = sum(weights.values()) / (round(sum(self.shares.values())) or 1)
         return max((s * total / weights[name] for name, s in self.shares.items()), default=0)
 
 
@@ -43,7 +43,7 @@ class Layout:
 
     @classmethod
     def blank(cls, placement: Placement) -> "Layout":
-        return cls(Membership(), SharedRing({}, placement))
+        return cls(Membership(), SharedRing(RingSpec({}), placement))
 
     @property
     def rings(self) -> list[SharedRing]:
@@ -71,14 +71,19 @@ class Layout:
         """The layout for another membership, and the fraction of keys that it moves."""
         built = self.rings
 
-        def ring_for(weights: dict[str, float]) -> SharedRing:
-            if not any(shared.view.weights == weights for shared in built):
-                built.append(SharedRing(weights, self.after.view.placement))
-            return next(shared for shared in built if shared.view.weights == weights)
+        def ring_for(spec: RingSpec) -> SharedRing:
+            if not any(shared.spec == spec for shared in built):
+                built.append(SharedRing(spec, self.after.view.placement))
+            return next(shared for shared in built if shared.spec == spec)
 
-        after, before, ramp_source = ring_for(membership.weights), None, None
+        after, before, ramp_source = ring_for(membership.ring), None, None
         if transition := membership.transition:
-            before = ring_for(transition.before) if transition.handoff else None
-            ramp_source = ring_for(transition.ramp_source) if transition.ramp else None
-        moved = 0.0 if after is self.after else self.after.ring.moved(after.ring)
+            before = ring_for(transition.ring_before) if transition.handoff else None
+            if transition.ramp:
+                ramp_source = ring_for(
+                    replace(transition.ring_before, weights=transition.ramp_source)
+                )
+        was, moved = self.after, 0.0
+        if after is not was:
+            moved = was.ring.moved(after.ring, was.spec.replicas, after.spec.replicas)
         return Layout(membership, after, before, ramp_source), moved

@@ -37,6 +37,8 @@ def plan(
         handoff=hands_off,
         ramp=ramp,
         ramp_source=ramp_source if ramp else {},
+        zones=(current.zones if current else {}) | old.ring.zones,
+        replicas=old.replicas,
     )
     return new.but(transition=transition)
 

@@ -83,13 +83,13 @@ class Purges(Invalidator):
 
     @property
     def _may_be_handing_off(self) -> bool:
-        is_unsure = self._cluster.settings.handoff.listen and self._cluster.peers.trouble
-        return bool(is_unsure) or self._cluster.layout.before is not None
+        """Another instance may have seen a cache come back, which this one has not."""
+        return bool(self._cluster.settings.handoff.listen or self._cluster.layout.before)
 
     async def _spread(self, purge: Purge) -> Results:
         handing_off = self._may_be_handing_off
         results = await self._round(purge)
-        # A new owner may have filled itself from a previous owner that had yet to be purged. Which
+        # One cache may have filled itself from another that had yet to be purged. Which
         # node is which depends on the key, and a BAN has none, so all are sent it once more.
         if any(results.values()) and (handing_off or self._may_be_handing_off):
             again = await self._round(purge)

@@ -58,6 +58,8 @@ def pool_config(name: str, instance: Settings, via: bytes) -> PoolConfig:
         attempts=upstream.attempts,
         failover=upstream.failover,
         balance_factor=settings.ring.balance_factor or 0.0,
+        zone=instance.zone or "",
+        hands_off=settings.handoff.listen is not None,
         purgers=Networks(purge.allow),
         purge_setting=instance.of_pool(name, "purge.allow"),
         purge_methods=frozenset(map(str.encode, purge.methods)),

@@ -1,6 +1,7 @@
 """The controller of one pool: it opens, runs and closes the pool's parts."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 from config.settings import Settings
@@ -10,7 +11,7 @@ from proxy.net import failures
 from proxy.supervisor.cluster.changes import Changes, Edit, Outcome
 from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.cluster.discovery import Discovery
-from proxy.supervisor.errors import Invalid
+from proxy.supervisor.errors import Invalid, Unavailable
 from proxy.supervisor.handover import HandedPool
 from proxy.supervisor.invalidation.invalidator import Invalidator
 from proxy.supervisor.logs import about_pool
@@ -59,6 +60,8 @@ class Pool:
             has_say = await self.changes.configure(self.context.settings.configured_nodes)
             await self._discovery.refresh()
             await self._recover()
+            with contextlib.suppress(Unavailable):  # It is tried again in a moment.
+                await self.changes.follow_replicas()
             await self.cluster.publish()
         return has_say
 

@@ -53,10 +53,17 @@ class State(Model):
         except RingError as error:
             raise Invalid(f"the nodes do not suit these `ring` settings: {error}") from None
 
+    @property
+    def uses_replicas_or_zones(self) -> bool:
+        membership, transition = self.membership, self.membership.transition
+        has_zones = any(node.zone for node in (*membership.nodes, *self.configured))
+        return membership.is_replicated or has_zones or bool(transition and transition.zones)
+
     def dump(self) -> bytes:
         membership = self.membership
         is_new = membership.epoch or any(node.id or node.keys for node in membership.nodes)
-        return self.model_copy(update={"format": 2 if is_new else 1}).model_dump_json().encode()
+        update = {"format": 2 if is_new or self.uses_replicas_or_zones else 1}
+        return self.model_copy(update=update).model_dump_json().encode()
 
     @classmethod
     def parse(cls, document: bytes, where: str) -> Self:

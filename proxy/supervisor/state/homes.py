@@ -43,6 +43,7 @@ class LocalHome:
             listen=str(context.listen),
             seen=0,
             takes_purges=context.takes_purges,
+            replicas=settings.ring.replicas,
             routings=sorted(set(context.routings.values())),
         )
         self.peers = Peers(instance, own)
@@ -68,6 +69,7 @@ class LocalHome:
         self._shape = shape_of(context.settings)
         routings = sorted(set(context.routings.values()))
         self.peers.tell(takes_purges=context.takes_purges, routings=routings)
+        self.peers.tell(replicas=context.settings.ring.replicas)
         self.peers.set_listen(context.listen)
 
     async def reshape(self) -> State | None:

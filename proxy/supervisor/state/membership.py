@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -20,12 +21,28 @@ def _added(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default)
 
 
+@dataclass(frozen=True)
+class RingSpec:
+    """All that decides, with the placement, which names have a key."""
+
+    weights: dict[str, float]
+    zones: dict[str, str] = field(default_factory=dict)
+    replicas: int = 1
+
+    def places_like(self, other: "RingSpec") -> bool:
+        is_same = (self.weights, self.replicas) == (other.weights, other.replicas)
+        return is_same and (self.replicas == 1 or self.zones == other.zones)
+
+
 class Member(NodeSpec):
     enabled: bool = True
     draining: bool = False  # off the ring, but here until the transition ends
     unswept: bool = False  # a store that joins, and gets no traffic until it has been admitted
     id: str | None = _added(None)
     keys: Keys | None = _added(None)  # what is to become of any that it joins with
+    # For stores with replicas:
+    away: bool = _added(False)  # Writes go round it, and leave it hints.
+    lacking: int = _added(0)  # the epoch since which it may lack keys, until it has been repaired
 
     @property
     def store_id(self) -> str:
@@ -43,10 +60,19 @@ class Transition(Model):
     strays: bool = False  # Keys may be on nodes that own them in neither ring.
     ramp: Ramp | None = None
     ramp_source: dict[str, float] = Field(default_factory=dict)  # where unmoved keys still go
+    zones: dict[str, str] = _added({})  # these two of the ring `before`
+    replicas: int = _added(1)
     # For stores:
     holders: dict[str, str] = _added({})  # the members that have taken over from `before`'s names
     tidying: bool = _added(False)  # First, nodes drop what they hold but do not own.
     holds_writes: bool = _added(False)  # while it is decided whether a joiner lacks any
+    copied: bool = _added(
+        False
+    )  # The new replicas are complete, so the old ones are being dropped.
+
+    @property
+    def ring_before(self) -> RingSpec:
+        return RingSpec(self.before, self.zones, self.replicas)
 
 
 class Membership(Model):
@@ -55,10 +81,12 @@ class Membership(Model):
     version: int = 0
     nodes: tuple[Member, ...] = ()  # in order of name
     transition: Transition | None = None
+    replicas: int = _added(1)
     # For stores:
     epoch: int = _added(0)  # goes up whenever a key may be on another server than before
     is_tidy: bool = _added(False)  # Keys that the first nodes held but did not own have gone.
     foreign_prefixes: tuple[str, ...] = _added(())  # other pools', within this one's
+    doubts: int = _added(0)  # how often, since the last repair, writes may have gone uncopied
 
     @cached_property
     def by_name(self) -> dict[str, Member]:
@@ -79,6 +107,19 @@ class Membership(Model):
     @property
     def weights(self) -> dict[str, float]:
         return {node.name: node.weight for node in self.nodes if not node.draining}
+
+    @property
+    def ring(self) -> RingSpec:
+        zones = {node.name: node.zone for node in self.nodes if node.zone and not node.draining}
+        return RingSpec(self.weights, zones, self.replicas)
+
+    @property
+    def is_replicated(self) -> bool:
+        return self.replicas > 1 or (self.transition is not None and self.transition.replicas > 1)
+
+    @property
+    def needs_repair(self) -> bool:
+        return bool(self.doubts) or any(node.lacking and not node.away for node in self.nodes)
 
     @property
     def all_weights(self) -> list[dict[str, float]]:
@@ -102,7 +143,7 @@ class Membership(Model):
                 raise Conflict(
                     f"{node.name!r} is draining; cancel the drain, or wait for it to end"
                 )
-            return self.update(node.name, draining=False, weight=node.weight)
+            return self.update(node.name, draining=False, weight=node.weight, zone=node.zone)
         return self._with_nodes([*self.nodes, as_member(node).but(keys=keys)])
 
     def remove(self, name: str) -> Self:
@@ -139,7 +180,7 @@ class Membership(Model):
         if duplicate := find_duplicate(nodes):
             raise Invalid(duplicate, "nodes")
         listed = [
-            self.by_name[node.name].but(address=node.address, weight=node.weight, draining=False)
+            self.by_name[node.name].but(**_described(node), draining=False)
             if node.name in self.by_name
             else as_member(node)
             for node in nodes
@@ -152,9 +193,9 @@ class Membership(Model):
         members = {name: m for name, m in self.by_name.items() if name in new or name not in old}
         for name, node in new.items():
             edits = {
-                field: getattr(node, field)
-                for field in ("address", "weight")
-                if name not in old or getattr(old[name], field) != getattr(node, field)
+                what: value
+                for what, value in _described(node).items()
+                if name not in old or getattr(old[name], what) != value
             }
             if name not in old:
                 edits["draining"] = False
@@ -179,36 +220,13 @@ def _clash(members: list[Member]) -> str | None:
     return find_duplicate(n for n in members if not n.draining or names[n.name] > 1)
 
 
+def _described(node: NodeSpec) -> dict[str, Any]:
+    return {"address": node.address, "weight": node.weight, "zone": node.zone}
+
+
 def as_member(node: NodeSpec) -> Member:
-    return Member(name=node.name, address=node.address, weight=node.weight)
+    return Member(name=node.name, **_described(node))
 
 
 def as_spec(node: Member) -> NodeSpec:
-    return NodeSpec(name=node.name, address=node.address, weight=node.weight)
-
-
-def describe_change(old: Membership, new: Membership) -> str:
-    """What differs, in words."""
-    parts = [f"removed {name}" for name in old.by_name if name not in new.by_name]
-    for name, node in new.by_name.items():
-        was = old.by_name.get(name)
-        if was is None:
-            parts.append(f"added {name}" + (f" at {node.address}" if node.address != name else ""))
-            continue
-        if was.address != node.address:
-            parts.append(f"moved {name} to {node.address}")
-        if was.weight != node.weight:
-            parts.append(f"changed the weight of {name} from {was.weight:g} to {node.weight:g}")
-        if was.enabled != node.enabled:
-            parts.append(f"{'enabled' if node.enabled else 'disabled'} {name}")
-        if was.draining != node.draining:
-            parts.append(f"{'began' if node.draining else 'stopped'} draining {name}")
-        if was.unswept and not node.unswept:
-            parts.append(f"admitted {name}")
-        elif node.keys and node.keys != was.keys:
-            parts.append(f"chose to {node.keys} the keys of {name}")
-    if old.transition and not new.transition:
-        parts.append("ended the transition")
-    if len(parts) > 10:
-        parts[9:] = [f"and {len(parts) - 9} more"]
-    return ", ".join(parts) or ("checked the stores" if new.nodes else "no nodes")
+    return NodeSpec(name=node.name, **_described(node))

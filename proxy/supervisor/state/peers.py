@@ -43,6 +43,7 @@ class Note(BaseModel):
     written_at: float = Field(0, ge=0, lt=1e11)  # Unix time
     takes_purges: bool = False
     routings: list[str] | None = None  # those of its listeners, in order
+    replicas: int = 1  # as its settings have it
     version: int = 0  # Its purges reach this membership's nodes.
     seen: int | None = None  # It acts on the hints up to this revision of etcd.
     trouble: str | None = None  # why it does not follow etcd

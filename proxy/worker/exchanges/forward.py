@@ -20,7 +20,7 @@ from proxy.worker.exchanges.failures import answer_to
 from proxy.worker.exchanges.tunnel import open_tunnel
 from proxy.worker.pools.connections import ALWAYS, Reuse
 from proxy.worker.pools.http_pool import HttpPool
-from proxy.worker.pools.router import Router
+from proxy.worker.pools.sources import Sources
 from proxy.worker.pools.upstream import Upstream
 
 # A request's body is kept up to this size, so that it can be sent again.
@@ -68,7 +68,10 @@ class Forward(Attempts):
             return self.fail(answer)
         self._router = router = pool.router
         self._key = key = pool.key_of(request, peer)
-        node = router.route(key)
+        if router.replicas == 1:
+            node = router.route(key)
+        else:
+            node = router.route_to_replica(key, request.method in READS)
         if node is None:
             return self.fail(answer_to(failures.NO_NODE))
         sampler = pool.sampler
@@ -92,20 +95,20 @@ class Forward(Attempts):
         held = self._held
         assert held is not None
         router = self._router
-        handoff = b"" if router is None or router.before is None else self._handoff_field(router)
+        sources = None if router is None else router.sources
+        handoff = b"" if sources is None else self._handoff_field(sources)
         upstream.write_message(joined(self._head, handoff) + HEAD_END, held)
         if len(held) > MAX_HELD_BODY:
             self._held = None
             if not upstream.blocked:
                 self.client.resume_body()
 
-    def _handoff_field(self, router: Router) -> bytes:
-        """Tell the cache which other cache probably has a key that has moved."""
-        previous = router.previous_owner(self._key)
-        if previous is None or previous is self.node or not previous.usable:
+    def _handoff_field(self, sources: Sources) -> bytes:
+        """Tell the cache which other cache to ask, if it lacks the key."""
+        if self.request.method not in READS:
             return b""
-        is_read = self.request.method in READS
-        return b"\r\nRing-Handoff: " + previous.label if is_read else b""
+        source = sources.of(self._key, self._asked, self._tried)
+        return b"" if source is None else b"\r\nRing-Handoff: " + source.label
 
     def on_request_body(self, content: bytes, trailers: bytes | None) -> None:
         self.request_bytes += len(content)

@@ -1,4 +1,4 @@
-"""The exchange of the handoff listener, where a cache asks for a key from its previous owner."""
+"""The exchange of the handoff listener, where a cache asks another for a key."""
 
 from typing import Final
 
@@ -39,5 +39,12 @@ class Handoff(Forward):
         remover = request.rules.remover
         fields = remover.remove(request.fields) if remover else request.fields
         line = b"%b %b HTTP/1.1" % (request.method, request.target)
-        self._head = line + fields + b"\r\nRing-Fill: 1"
+        # Instances can differ on which of two caches has been up longer. Were each cache to wait
+        # for its own fetch from the other, neither would end. With 2, it does not wait.
+        key = self.http.key_of(request, self.client.peer)
+        sources = self.http.router.sources
+        is_usual = (
+            sources.is_usual(key, name) if sources else self.http.router.ring.owner(key) == name
+        )
+        self._head = line + fields + (b"\r\nRing-Fill: 1" if is_usual else b"\r\nRing-Fill: 2")
         self._try(node, Reuse.ALWAYS)

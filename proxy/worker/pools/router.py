@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Iterator
 from itertools import chain
+from random import random
 from typing import Final
 
 from proxy.ipc.config import HttpPoolConfig
 from proxy.ipc.snapshots import Snapshot
 from proxy.worker.pools.connections import HttpNode, Tally
+from proxy.worker.pools.sources import Sources
 from ring import Ring
 
 # With bounded loads, a node that has fewer requests in flight than this never spills.
@@ -26,8 +28,12 @@ class Router:
     ) -> None:
         """`rings` holds the snapshot's rings by fingerprint, and `nodes` its nodes by name."""
         self.ring = ring = rings[snapshot.ring.fingerprint]
-        self.before = rings[snapshot.before.fingerprint] if snapshot.before else None
         self.nodes = nodes
+        self.replicas = snapshot.ring.replicas
+        is_warming = config.hands_off and (self.replicas > 1 or bool(snapshot.returned))
+        self.sources = Sources(snapshot, rings, nodes) if is_warming or snapshot.before else None
+        self._near = {nodes[n] for n, zone in ring.zones.items() if zone == config.zone}
+        self._by_number = [nodes[name] for name in ring.names]
         self._lookup = ring.lookup
         self._config = config
         self._total = total
@@ -57,17 +63,36 @@ class Router:
             return owner
         return self._stand_in(key, owner, (owner,), "load")
 
+    def route_to_replica(self, key: bytes, is_read: bool) -> HttpNode | None:
+        """A read goes to a replica in our zone or else to any, and the rest to the primary."""
+        if not self._usable:
+            return None
+        usable: list[HttpNode] = []
+        if self._ramp is not None and not self._ramp.has_moved(key, time.time()):
+            names = self._ramp_source.preference(key, self.replicas)
+            usable = [node for name in names if (node := self.nodes.get(name)) and node.usable]
+        if not usable:
+            numbers = self._lookup.preference(key, self.replicas)
+            usable = [node for number in numbers if (node := self._by_number[number]).usable]
+            owner = self._by_number[numbers[0]]
+            if not usable:
+                return self._stand_in(key, owner, (), "down") if self._config.failover else None
+            if not owner.usable:
+                owner.counters.count_rerouted("down")
+        chosen = usable[0]
+        if is_read:
+            if self._near:
+                usable = [node for node in usable if node in self._near] or usable
+            chosen = usable[int(random() * len(usable))]
+        if chosen.inflight < self._spills_from or self._has_room(chosen):
+            return chosen
+        return self._stand_in(key, chosen, (chosen,), "load")
+
     def retry(self, key: bytes, tried: tuple[HttpNode, ...]) -> HttpNode | None:
         """The node to try after those that have failed."""
         if sum(node.usable for node in tried) >= self._usable:
             return None
         return self._stand_in(key, tried[-1], tried, "retry")
-
-    def previous_owner(self, key: bytes) -> HttpNode | None:
-        """The node that a key is being handed over from, if it is moving and that node is here."""
-        if self.before is None or (name := self.before.owner(key)) == self.ring.owner(key):
-            return None
-        return self.nodes.get(name)
 
     def _stand_in(
         self, key: bytes, absent: HttpNode, passed_over: tuple[HttpNode, ...], reason: str
@@ -85,7 +110,8 @@ class Router:
         return chosen
 
     def _clockwise(self, key: bytes) -> Iterator[HttpNode]:
-        return map(self.nodes.__getitem__, chain(self.ring.walk(key), self._draining))
+        replicas = self.ring.preference(key, self.replicas) if self.replicas > 1 else []
+        return map(self.nodes.__getitem__, chain(replicas, self.ring.walk(key), self._draining))
 
     def _has_room(self, node: HttpNode) -> bool:
         """Consistent hashing with bounded loads (Mirrokni, Thorup and Zadimoghaddam)."""
