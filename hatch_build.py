@@ -28,6 +28,7 @@ COMPILED = (
     "proxy/ipc/config.py",
     "proxy/ipc/counters.py",
     "proxy/ipc/snapshots.py",
+    "proxy/ipc/places.py",
     "proxy/net/connection.py",
     "proxy/net/splice.py",
     "proxy/net/stores/*.py",

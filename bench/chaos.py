@@ -11,6 +11,7 @@ import typer
 from bench import command
 from tests.support.chaos import PurgeChaos, StoreChaos
 from tests.support.processes import start_all
+from tests.support.racing import RacingChaos
 from tests.support.stores import Memcached, Redis
 
 
@@ -24,6 +25,9 @@ def main(
     backend: Backend,
     seed: int = 1,
     seconds: Annotated[int, typer.Option(min=1, max=86_400)] = 600,
+    replicas: Annotated[
+        bool, typer.Option(help="Two of each key, and for stores racing writers.")
+    ] = False,
     logs: Annotated[Path | None, typer.Option(help="A folder for the run's logs.")] = None,
 ) -> None:
     """Kill, freeze and cut off nodes, instances and etcd, during adds, drains and renames.
@@ -36,9 +40,10 @@ def main(
             return start_all(stack, *servers)
 
         if backend is Backend.VARNISH:
-            chaos = PurgeChaos(run, seed)
+            chaos = PurgeChaos(run, seed, replicas=1 + replicas)
         else:
-            chaos = StoreChaos(run, Redis if backend is Backend.REDIS else Memcached, seed)
+            kind = Redis if backend is Backend.REDIS else Memcached
+            chaos = (RacingChaos if replicas else StoreChaos)(run, kind, seed)
         try:
             chaos.run(seconds, longest_fault=9).finish()
         finally:

@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from proxy.admin.exposition import Family, Writer
+from proxy.admin.replicas import keys_to_repair, short_share
 from proxy.ipc.counters import DURATION_BOUNDS, NodeCounters
 from proxy.supervisor.control import Control
 from proxy.supervisor.pools.pool import Pool
@@ -94,6 +95,8 @@ def _nodes(out: Writer, pool: Pool, pending: dict[str, int]) -> Iterator[Family]
         "1 if the node passes its probes, even while it is disabled.",
         cluster.is_up,
     )
+    zones = {(node.name, node.zone or ""): 1 for node in nodes}
+    yield out.family("node_info", "The node's zone.", ["node", "zone"], zones)
     yield gauge("node_enabled", "0 while the node is disabled.", lambda n: n.enabled)
     yield gauge(
         "node_serving", "1 if the node may be sent requests.", lambda n: cluster.reason(n) is None
@@ -131,6 +134,8 @@ def _ring(out: Writer, pool: Pool) -> Iterator[Family]:
         {(view.fingerprint, view.placement.name): 1},
     )
     totals, progress = pool.cluster.totals, pool.cluster.progress
+    to_move = progress.found - progress.moved if layout.membership.transition else 0
+    short = short_share(pool.cluster, layout)
     stores = layout.membership.by_name if pool.is_stamped else ()
     yield out.family(
         "keys_deleted_total",
@@ -146,7 +151,10 @@ def _ring(out: Writer, pool: Pool) -> Iterator[Family]:
         ("key_fallbacks_total", "Requests that fitted no key template.", counters.key_fallbacks),
         ("transition", "1 while keys are on their way.", layout.membership.transition is not None),
         ("keys_moved_total", "Keys moved between stores.", totals.keys_moved),
-        ("keys_to_move", "Keys that have yet to be moved.", progress.found - progress.moved),
+        ("keys_to_move", "Keys that have yet to be moved.", to_move),
+        ("ring_replicas", "How many replicas each key is to have.", layout.membership.replicas),
+        ("short_of_replicas", "The fraction of the key space that has fewer.", short),
+        ("keys_to_repair", "Keys that a replica has yet to get.", keys_to_repair(pool.cluster)),
     ]:
         yield out.family(name, text, [], {(): value})
 

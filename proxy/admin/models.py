@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, GetJsonSchemaHandler, model_validator
 from pydantic.json_schema import JsonSchemaValue
 
-from config.node import AddressText, Nodes, NodeSpec, Weight
+from config.node import AddressText, Nodes, NodeSpec, Weight, Zone
 from config.types import Flag, Model, SecondsOrZero
 from proxy.supervisor.state.document import Event
 from proxy.supervisor.state.membership import Keys
@@ -48,6 +48,7 @@ class ListedNode(Admission, NodeSpec):
     reason: Ignored = None
     warning: Ignored = None
     share: Ignored = None
+    replica: Ignored = None
 
 
 class NewMembership(Pace):
@@ -56,6 +57,7 @@ class NewMembership(Pace):
     nodes: Nodes[ListedNode]
     version: Ignored = None
     transition: Ignored = None
+    replicas: Ignored = None
 
     @model_validator(mode="before")
     @classmethod
@@ -75,6 +77,7 @@ class NodePatch(Pace, Admission):
 
     address: AddressText | None = None
     weight: Weight | None = None
+    zone: Zone | None = Field(None, description="null takes the node out of its zone.")
     enabled: Flag | None = Field(None, description="A disabled node keeps its points.")
 
     @model_validator(mode="before")
@@ -116,11 +119,15 @@ class NodeStatus(BaseModel):
     name: str
     address: str
     weight: float
+    zone: str | None
     state: NodeState
     healthy: bool
     reason: str | None = Field(description="Why the node is getting no traffic.")
     warning: str | None = Field(description="Why it fails its probes, if it is used all the same.")
-    share: float = Field(description="The node's exact fraction of the key space.")
+    share: float = Field(description="The exact fraction of the key space that the node holds.")
+    replica: Literal["current", "away", "repairing"] | None = Field(
+        description="For stores with replicas: whether it takes writes, and has all of its keys."
+    )
 
 
 class TransitionStatus(BaseModel):
@@ -135,20 +142,33 @@ class TransitionStatus(BaseModel):
     held_up: str | None = Field(None, description="For stores: why no keys are moving.")
 
 
+class ReplicaStatus(BaseModel):
+    """Given if the pool has several replicas of each key, or is set to."""
+
+    count: int = Field(description="How many each key is to have.")
+    short: float = Field(description="The fraction of the key space that has fewer just now.")
+    is_repairing: bool = Field(description="Whether stores are being refilled, or compared.")
+    keys_to_repair: int
+    held_up: str | None = Field(description="Why stores are not being repaired, or passed over.")
+    warnings: list[str] = Field(description="Where keys have less protection than it may seem.")
+
+
 class NodeList(BaseModel):
     version: int
     nodes: list[NodeStatus]
     transition: TransitionStatus | None
+    replicas: ReplicaStatus | None
 
 
 class Change(BaseModel):
     version: int
-    moved: float = Field(description="The exact fraction of the key space that changes owner.")
+    moved: float = Field(description="The exact fraction of keys, or of replicas, on a new node.")
     keys_to_delete: int | None = Field(
         None, description="In a dry run on stores with a prefix: the keys to be deleted or dropped."
     )
     nodes: list[NodeStatus]
     transition: TransitionStatus | None
+    replicas: ReplicaStatus | None
 
 
 class RingStatus(BaseModel):
@@ -156,6 +176,7 @@ class RingStatus(BaseModel):
     fingerprint: str = Field(description="Equal on instances that place every key alike.")
     placement: str
     points: int
+    replicas: int
     peak_to_mean: float = Field(description="The busiest node's share over its fair share.")
 
 
@@ -189,11 +210,17 @@ class Traffic(BaseModel):
     nodes: list[NodeTraffic]
 
 
+class Replica(BaseModel):
+    node: str
+    zone: str | None
+
+
 class Location(BaseModel):
     key: str
     position: float = Field(description="How far round the ring the key falls, from 0 to 1.")
     node: str | None = Field(description="The key's owner, whether or not it is up.")
     preference: list[str] = Field(description="Every node, clockwise from the key.")
+    replicas: list[Replica] = Field(description="The nodes that keep the key; the owner first.")
 
 
 class MissedEntry(BaseModel):

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 from proxy.admin import models
 from proxy.admin.arcs import describe_arcs
 from proxy.admin.models import Change, ChangeOptions
+from proxy.admin.replicas import replica_status
 from proxy.admin.routing import Call, Routes
 from proxy.admin.views import (
     as_text,
@@ -34,6 +35,7 @@ async def list_nodes(call: Call) -> models.NodeList:
         version=version,
         nodes=node_statuses(cluster, cluster.layout),
         transition=transition_status(cluster, cluster.layout),
+        replicas=replica_status(cluster, cluster.layout),
     )
 
 
@@ -73,8 +75,10 @@ async def get_node(call: Call) -> models.NodeStatus:
 
 @routes.add("PATCH", "/nodes/{name}", body=models.NodePatch, options=ChangeOptions)
 async def update_node(call: Call) -> Change:
-    """Change a node's address or weight, disable or enable it, or admit a store that has keys."""
+    """Change a node's address, weight or zone, disable or enable it, or admit a store."""
     changes = call.body.model_dump(exclude_none=True, exclude={"ramp_seconds"})
+    if "zone" in call.body.model_fields_set:
+        changes["zone"] = call.body.zone
     if "address" in changes:
         _refuse_under_discovery(call)
 
@@ -140,6 +144,7 @@ async def get_ring(call: Call) -> models.RingStatus:
         fingerprint=layout.after.view.fingerprint,
         placement=layout.after.view.placement.name,
         points=layout.after.ring.points,
+        replicas=layout.membership.replicas,
         peak_to_mean=layout.after.peak_to_mean,
     )
 
@@ -163,14 +168,16 @@ async def locate_key(call: Call) -> models.Location:
     # A key is bytes, which need not be UTF-8.
     query = parse_qs(call.request.rel_url.raw_query_string, errors="surrogateescape")
     key = query.get("key", [""])[0].encode(errors="surrogateescape")
-    ring = call.pool.cluster.layout.after.ring
-    placed = call.pool.placed(key)
+    layout, placed = call.pool.cluster.layout, call.pool.placed(key)
+    ring = layout.after.ring
+    replicas = ring.preference(placed, layout.membership.replicas)
     preference = list(ring.walk(placed))
     return models.Location(
         key=as_text(key),
         position=ring.position(placed),
         node=preference[0] if preference else None,
         preference=preference,
+        replicas=[models.Replica(node=name, zone=ring.zones.get(name)) for name in replicas],
     )
 
 
@@ -215,4 +222,5 @@ async def _change(call: Call, edit: Edit) -> Change:
         keys_to_delete=doomed,
         nodes=node_statuses(cluster, outcome.layout),
         transition=transition_status(cluster, outcome.layout),
+        replicas=replica_status(cluster, outcome.layout),
     )

@@ -16,6 +16,7 @@ from proxy.admin.models import (
     Traffic,
     TransitionStatus,
 )
+from proxy.admin.replicas import replica_state
 from proxy.supervisor.cluster.cluster import Cluster
 from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.state.membership import Member
@@ -48,11 +49,13 @@ def node_status(cluster: Cluster, layout: Layout, node: Member) -> NodeStatus:
         name=node.name,
         address=node.address,
         weight=node.weight,
+        zone=node.zone,
         state=_state(layout, node),
         healthy=known and cluster.is_up(node),
         reason=cluster.reason(node) if known else "a dry run does not probe the node",
         warning=cluster.warning(node) if known else None,
         share=layout.after.shares.get(node.name, 0),
+        replica=replica_state(cluster, layout, node),
     )
 
 

@@ -41,6 +41,7 @@ def add(
     node: Annotated[str, typer.Argument(metavar="[NAME=]ADDRESS")],
     name: Annotated[str | None, typer.Option(help="Its name, if not host:port.")] = None,
     weight: Annotated[float, typer.Option(help="Its share of the keys, relative to 1.")] = 1,
+    zone: Annotated[str | None, typer.Option(help="Its zone, for replicas.")] = None,
     ramp: RampSeconds = None,
     keys: Annotated[Keys | None, typer.Option(help=_KEYS_HELP, case_sensitive=False)] = None,
     dry_run: DryRun = False,
@@ -53,6 +54,7 @@ def add(
     except ValueError as error:
         stop(error, BAD_USAGE)
     body |= {"keys": keys} if keys else {}
+    body |= {} if zone is None else {"zone": zone}
     answer = api.change("POST", "/nodes", dry_run, body)
     if not api.as_json:
         tables.show_warmth(answer, "The node starts")
@@ -117,8 +119,19 @@ def enable(api: PoolApi, name: Name, dry_run: DryRun = False) -> None:
 
 
 @client_command
+def zone(
+    api: PoolApi,
+    name: Name,
+    zone: Annotated[str, typer.Argument(metavar="ZONE", help="'' for none.")],
+    dry_run: DryRun = False,
+) -> None:
+    """Put a node in a zone."""
+    api.change("PATCH", f"/nodes/{escape(name)}", dry_run, {"zone": zone or None})
+
+
+@client_command
 def locate(api: PoolApi, key: Annotated[str, typer.Argument(metavar="KEY")]) -> None:
-    """Say which node owns a key."""
+    """Say which nodes have a key."""
     api.show(api.call("GET", f"/locate?key={escape(key)}"), tables.show_location)
 
 

@@ -18,8 +18,19 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def show_nodes(answer: Any) -> None:
     if not answer["nodes"]:
         return typer.echo("There are no nodes. Add one with `ringproxy add ADDRESS`.")
+    # These two columns appear only where they are used.
+    extras = [key for key in ("zone", "replica") if any(node.get(key) for node in answer["nodes"])]
     _print_table(
-        ["NAME", "ADDRESS", "WEIGHT", "SHARE", "STATE", "HEALTH", "REASON"],
+        [
+            "NAME",
+            "ADDRESS",
+            "WEIGHT",
+            "SHARE",
+            "STATE",
+            "HEALTH",
+            *map(str.upper, extras),
+            "REASON",
+        ],
         (
             [
                 node["name"],
@@ -28,13 +39,28 @@ def show_nodes(answer: Any) -> None:
                 f"{node['share']:.1%}",
                 node["state"],
                 _health(node),
+                *(node[key] or "-" for key in extras),
                 node["reason"] or node.get("warning") or "",
             ]
             for node in answer["nodes"]
         ),
     )
+    if replicas := answer.get("replicas"):
+        _show_replicas(replicas)
     if transition := answer["transition"]:
         typer.echo(f"\nA transition is {transition['progress']:.0%} done: {remainder(transition)}.")
+
+
+def _show_replicas(replicas: Any) -> None:
+    if replicas["short"]:
+        left = f"; {replicas['keys_to_repair']:,} to repair" if replicas["keys_to_repair"] else ""
+        typer.echo(
+            f"\n{replicas['short']:.1%} of keys are short of {replicas['count']} replicas{left}."
+        )
+    if replicas["held_up"]:
+        warn(_cell(replicas["held_up"]).text)
+    for warning in replicas["warnings"]:
+        warn(warning)
 
 
 def remainder(transition: Any) -> str:
@@ -76,7 +102,11 @@ def show_location(answer: Any) -> None:
         return typer.echo("There are no nodes.")
     typer.echo(f"Owner:     {answer['node']}")
     typer.echo(f"Position:  {answer['position']:.4%} of the way round the ring")
-    stand_ins = answer["preference"][1:]
+    replicas = {each["node"]: each["zone"] for each in answer.get("replicas", ())}
+    if len(replicas) > 1 or any(replicas.values()):
+        named = (f"{node} ({zone})" if zone else node for node, zone in replicas.items())
+        typer.echo(f"Replicas:  {', '.join(named)}")
+    stand_ins = [node for node in answer["preference"][1:] if node not in replicas]
     more = f", and {len(stand_ins) - 5} more" if len(stand_ins) > 5 else ""
     typer.echo(f"Stand-ins: {', '.join(stand_ins[:5]) or 'none'}{more}")
 

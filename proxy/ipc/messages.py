@@ -93,6 +93,7 @@ class Symptom(Enum):
     CONNECT_FAILED = auto()
     SILENT = auto()  # or it has spoken, but not in HTTP
     NO_COUNT = auto()  # A store has lost its count of writes.
+    UNCOPIED = auto()  # A store may have a write that its replicas lack.
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,12 @@ class StoreView:
     foreign_prefixes: tuple[bytes, ...] = ()  # other pools', within ours
     holds_writes: bool = False
     is_behind: bool = False  # The stores follow a newer ring.
+    # With replicas; the first three as in a Member and a Transition:
+    away: frozenset[str] = frozenset()
+    lacking: frozenset[str] = frozenset()
+    copied: bool = False
+    is_repairing: bool = False  # Keys may be pulled to their primaries.
+    is_stuck: bool = False  # A node that has failed cannot be declared away.
 
 
 @dataclass(frozen=True)

@@ -86,4 +86,8 @@ OTHER_ROUTES: Final = Failure(
     Cause.NOT_NOW, "the routes are changing, or differ between instances; send the purge again"
 )
 NO_ROOM: Final = Failure(Cause.NOT_NOW, "the command has run, but there is no room for its reply")
+NO_FAILOVER: Final = Failure(
+    Cause.UNAVAILABLE, "a replica of the key is out, and the instances have yet to agree on that"
+)
+UNCOPIED: Final = Failure(Cause.NOT_NOW, "a replica has failed, and the write may not last")
 SCATTERED: Final = Failure(Cause.BAD_KEY, "the keys are not on one node; give them one hash tag")

@@ -165,8 +165,19 @@ class Chaos:
     def _change(self, proxy):
         nodes = list(proxy.nodes().values())
         staying = [node for node in nodes if node["state"] != "draining"]
+        method, path, body = self.chance.choice(
+            self._calls(nodes, staying, self.chance.choice(staying))
+        )
+        version = proxy.admin("GET", "/ring").headers["ETag"]
+        if list(proxy.nodes()) == [node["name"] for node in nodes]:
+            status = proxy.admin(method, path, body, headers={"If-Match": version}).status_code
+            self._tell(method, path, status)
+            assert status in (200, 201, 202, 409, 412), self.story
+            self.counts["changes"] += status < 300
+
+    def _calls(self, nodes, staying, node):
         spare = sorted({c.address for c in self.cables} - {node["address"] for node in nodes})
-        node, name = self.chance.choice(staying), f"n{next(self._names)}"
+        name = f"n{next(self._names)}"
         calls = [("PATCH", f"/nodes/{node['name']}", {"weight": self.chance.choice([0.5, 1, 2])})]
         if spare:
             calls += [("POST", "/nodes", {"name": name, "address": spare[0]})] * 2
@@ -178,13 +189,7 @@ class Chaos:
         else:
             draining = next(node for node in nodes if node not in staying)
             calls.append(("DELETE", f"/nodes/{draining['name']}/drain", None))
-        method, path, body = self.chance.choice(calls)
-        version = proxy.admin("GET", "/ring").headers["ETag"]
-        if list(proxy.nodes()) == [node["name"] for node in nodes]:
-            status = proxy.admin(method, path, body, headers={"If-Match": version}).status_code
-            self._tell(method, path, status)
-            assert status in (200, 201, 202, 409, 412), self.story
-            self.counts["changes"] += status < 300
+        return calls
 
     # Each fault yields while it lasts.
 
@@ -249,8 +254,10 @@ def _is_checked(redis):
 
 
 class StoreChaos(Chaos):
+    SETTINGS = {"store": {"move_rate": 100}}  # noqa: RUF012
+
     def __init__(self, run, kind, seed, proxy=Proxy):
-        settings = {"backend": kind.backend, "store": {"move_rate": 100}}
+        settings = {"backend": kind.backend} | self.SETTINGS
         super().__init__(run, [kind() for _ in range(4)], seed, proxy, lambda _: settings)
         self._leftovers = {server: {} for server in self.servers}
         self.FAULTS += ("evict_stamp", "restart_node") if kind is Redis else ("evict_stamp",)
@@ -328,11 +335,12 @@ class StoreChaos(Chaos):
 class PurgeChaos(Chaos):
     """The promise excepts fetches that are under way, so a key is not read while it is purged."""
 
-    def __init__(self, run, seed, proxy=Proxy):
+    def __init__(self, run, seed, proxy=Proxy, replicas=1):
         self.site, handoffs = run(Site()), [f"127.0.0.1:{free_port()}" for _ in range(2)]
 
         def settings(number):
             return {
+                "ring": {"replicas": replicas},
                 "handoff": {"listen": handoffs[number], "seconds": 1, "ramp_seconds": 0.5},
                 # With no repeat, nothing can hide a purge that was lost.
                 "purge": {"allow": ["127.0.0.1"], "timeout": 1, "repeat_after": 0},

@@ -126,11 +126,15 @@ class Proxy(Server):
         return self.call("DELETE", f"/nodes/{quote(name, safe='')}", params=options)
 
     def settle(self):
-        """Wait until no keys are moving, and every node is serving."""
+        """Wait until no keys are moving or being repaired, and every node is serving."""
 
         def settled():
             listing = self.call("GET", "/nodes")
-            return not (listing["transition"] or any(node["reason"] for node in listing["nodes"]))
+            replicas = listing.get("replicas") or {}
+            states = {node.get("replica") for node in listing["nodes"]}
+            is_repairing = replicas.get("is_repairing") or states & {"away", "repairing"}
+            is_out = any(node["reason"] for node in listing["nodes"])
+            return not (listing["transition"] or is_out or is_repairing)
 
         wait_until(settled, timeout=60)
         self._wait_for_workers()

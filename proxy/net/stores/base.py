@@ -137,5 +137,13 @@ class StoreConnection(Pipelined):
         """Call before a command that changes keys which may be moving here."""
         raise NotImplementedError
 
+    async def pin(self, keys: Sequence[bytes]) -> list[bytes | Failure]:
+        """A token for each key, with or without a value. It lasts until an `overwrite`."""
+        raise NotImplementedError
+
+    async def overwrite(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
+        """As `swap`, with the tokens of `pin`. A key that is refused may lose its value."""
+        raise NotImplementedError
+
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
         raise NotImplementedError

@@ -23,7 +23,7 @@ from proxy.net.stores.memcached_text import (
     Reply,
     classic_swap,
     meta_command,
-    meta_set,
+    meta_swap,
     read_reply,
 )
 from proxy.net.stores.pipelined import BATCH_TIMEOUT
@@ -117,12 +117,9 @@ class Memcached(StoreConnection):
 
     @staticmethod
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
-        if item is None:
-            return meta_command(b"md", key, b" C" + token)
-        if is_printable(key):
+        if item is not None and is_printable(key):
             return classic_swap(key, token, item)
-        condition = b"ME" if token == ABSENT else b"C" + token
-        return meta_set(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
+        return meta_swap(key, token, item)
 
     @staticmethod
     def has_swapped(reply: Reply) -> bool:
@@ -230,6 +227,19 @@ class Memcached(StoreConnection):
 
     async def void_claims(self, keys: Sequence[bytes]) -> None:
         """A set or a delete does that itself. Other commands must mind the placeholder."""
+
+    async def pin(self, keys: Sequence[bytes]) -> list[bytes | Failure]:
+        """An absent key gets a placeholder, or a set and a delete would leave its token good."""
+        commands = [meta_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
+        return [
+            reply.flags[b"c"] if isinstance(reply, Reply) else reply or store_error("out of memory")
+            for reply in await self.ask(commands, tolerant=True)
+        ]
+
+    async def overwrite(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
+        commands = [meta_swap(key, token, item) for key, token, item in swaps]
+        replies = await self.ask(commands, tolerant=True, writes=True)
+        return [reply if type(reply) is Failure else self.has_swapped(reply) for reply in replies]
 
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
         items: list[Item | None] = []

@@ -85,6 +85,13 @@ def meta_set(key: bytes, value: bytes, seconds: float | None, more: bytes = b"")
     return b"%b%b\r\n" % (line, value)
 
 
+def meta_swap(key: bytes, token: bytes, item: Item | None) -> bytes:
+    if item is None:
+        return meta_command(b"md", key, b" C" + token)
+    condition = b"ME" if token == ABSENT else b"C" + token
+    return meta_set(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
+
+
 def classic_swap(key: bytes, token: bytes, item: Item) -> bytes:
     """For plain keys only. Unlike `ms`, it leaves the key as it is if the item does not fit."""
     verb, condition = (b"add", b"") if token == ABSENT else (b"cas", b" " + token)

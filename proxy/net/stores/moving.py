@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.base import StoreConnection
+from proxy.net.stores.copying import largest_of
 
 
 @dataclass
@@ -43,7 +44,7 @@ async def move(
     except NodeError:
         await target.fill([(key, token, None) for key, token in claims.items()])
         raise
-    moved.largest = max((len(item.value) for item in items if item), default=0)
+    moved.largest = largest_of(items)
     swaps = list(zip(claims, claims.values(), items, strict=True))
     refused = []
     for (key, token, item), placed in zip(swaps, await target.fill(swaps), strict=True):

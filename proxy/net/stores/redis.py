@@ -13,9 +13,11 @@ from mypy_extensions import i64
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
+from proxy.net.stores import redis_scripts as lua
 from proxy.net.stores.base import ABSENT, RESERVED, StoreConnection, Swap
 from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.pipelined import BATCH_TIMEOUT
+from proxy.net.stores.redis_scripts import CLAIMED, OLD_CLAIM
 from proxy.protocols.resp.frames import BULK, INTEGER, command, is_null, measure
 from proxy.protocols.scanning import line_end, number_in
 
@@ -28,39 +30,6 @@ _LAST_PEEKED: Final = b"%d" % (PEEK_BYTES - 1)
 pack_command: Final[Callable[[tuple[object, ...]], bytes]] = hiredis.pack_command  # type: ignore[assignment]
 
 _OUT_OF_STEP: Final = bad_reply("it is not Redis's protocol")
-
-# A claim is a key of its own, so that no client's command can meet it. It has no lifetime, or the
-# volatile-ttl policy would evict each before it could be filled.
-_CLAIMED: Final = RESERVED + b"claim"
-# 0.1.0 claimed a key with this as its value, for 30 s. An upgrade during a move finds some.
-_OLD_CLAIM: Final = b"\x00ringproxy is moving this key\x00"
-_HELD: Final = rf"""
-local kind = redis.call('TYPE', KEYS[1]).ok
-if kind == 'string' and redis.call('GETRANGE', KEYS[1], 0, {len(_OLD_CLAIM) - 1})
-        == '\000{_OLD_CLAIM[1:-1].decode()}\000' then
-    redis.call('DEL', KEYS[1])
-elseif kind ~= 'none' then return 1 end
-"""
-_CLAIM: Final = f"""{_HELD}
-redis.call('SET', KEYS[2], ARGV[1], 'NX')
-return redis.call('GET', KEYS[2])"""
-# Any further arguments are the command that stores the key.
-_FILL: Final = """
-if redis.call('GET', KEYS[2]) ~= ARGV[1] then return 0 end
-local is_absent = redis.call('TYPE', KEYS[1]).ok == 'none'
-if ARGV[2] and is_absent then redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) end
-redis.call('DEL', KEYS[2])
-return is_absent and 1 or 0"""
-# With no further arguments, the key is deleted.
-_SWAP: Final = """
-local old = redis.call('GET', KEYS[1])
-if (old and redis.sha1hex(old) or '') ~= ARGV[1] then return 0 end
-if ARGV[2] then redis.call('SET', KEYS[1], unpack(ARGV, 2)) else redis.call('DEL', KEYS[1]) end
-return 1"""
-# A full Redis lets a script go on once it has begun to write, and the stamp must be kept up.
-_EVEN_IF_FULL: Final = "redis.call('DEL', KEYS[1] .. '-')"
-_COUNT: Final = f"""
-if redis.call('GET', KEYS[1]) then {_EVEN_IF_FULL} return redis.call('INCRBY', KEYS[1], 1) end"""
 
 
 def _token(value: bytes | None) -> bytes:
@@ -88,7 +57,7 @@ class RedisDialect(Dialect):
         )
 
     def delete_command(self, key: bytes) -> bytes:
-        return command([b"DEL", key, key + _CLAIMED])
+        return command([b"DEL", key, key + CLAIMED])
 
 
 class Redis(StoreConnection):
@@ -111,7 +80,7 @@ class Redis(StoreConnection):
     def decode(self, data: bytes, start: i64, end: i64) -> Any:
         if data[start] == BULK and not is_null(data, start):
             value = data[line_end(data, start) + 2 : end - 2]
-            return None if value.startswith(_OLD_CLAIM) else value
+            return None if value.startswith(OLD_CLAIM) else value
         if data[start] == INTEGER and (number := number_in(data, start + 1, end - 2)) >= 0:
             return number
         self._feed(data[start:end])
@@ -160,7 +129,7 @@ class Redis(StoreConnection):
 
     @staticmethod
     def holds_command(key: bytes) -> bytes:
-        return pack_command(("EVAL", _HELD, 1, key))
+        return pack_command(("EVAL", lua.HELD, 1, key))
 
     @staticmethod
     def says_held(reply: Any) -> bool:
@@ -168,11 +137,11 @@ class Redis(StoreConnection):
 
     @staticmethod
     def count_command(key: bytes) -> bytes:
-        return pack_command(("EVAL", _COUNT, 1, key))
+        return pack_command(("EVAL", lua.COUNT, 1, key))
 
     @staticmethod
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
-        script = _EVEN_IF_FULL + _SWAP if RESERVED in key else _SWAP
+        script = lua.EVEN_IF_FULL + lua.SWAP if RESERVED in key else lua.SWAP
         return pack_command(("EVAL", script, 1, key, token, *_storing(item)[1:]))
 
     @staticmethod
@@ -185,7 +154,7 @@ class Redis(StoreConnection):
         while True:
             scan = pack_command(("SCAN", cursor, "MATCH", pattern, "COUNT", 1000))
             ((cursor, keys),) = await self.ask([scan])
-            if not take([key.removesuffix(_CLAIMED) for key in keys]):
+            if not take([key.removesuffix(CLAIMED) for key in keys]):
                 return False
             if cursor == b"0":
                 return True
@@ -198,20 +167,45 @@ class Redis(StoreConnection):
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
         ours = secrets.token_bytes(8)
-        commands = [pack_command(("EVAL", _CLAIM, 2, key, key + _CLAIMED, ours)) for key in keys]
+        commands = [pack_command(("EVAL", lua.CLAIM, 2, key, key + CLAIMED, ours)) for key in keys]
         replies = await self.ask(commands, tolerant=True)
         return [None if self.says_held(reply) else reply for reply in replies]
 
     async def fill(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
         commands = [
-            pack_command(("EVAL", _FILL, 2, key, key + _CLAIMED, token, *_storing(item)))
+            pack_command(("EVAL", lua.FILL, 2, key, key + CLAIMED, token, *_storing(item)))
             for key, token, item in swaps
         ]
         replies = await self.ask(commands, tolerant=True, writes=True)
         return [reply if type(reply) is Failure else bool(reply) for reply in replies]
 
     async def void_claims(self, keys: Sequence[bytes]) -> None:
-        await self.ask([command([b"DEL", *[key + _CLAIMED for key in keys]])])
+        await self.ask([command([b"DEL", *[key + CLAIMED for key in keys]])])
+
+    async def pin(self, keys: Sequence[bytes]) -> list[bytes | Failure]:
+        ours, claims = secrets.token_bytes(8), [key + CLAIMED for key in keys]
+        replies = await self._for_each(lua.PIN, claims, [ours], len(keys), writes=False)
+        return [ours if type(reply) is int else reply for reply in replies]
+
+    async def overwrite(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
+        keys, arguments = [], []
+        for key, token, item in swaps:
+            keys += [key, key + CLAIMED]
+            if item is None:
+                arguments += [token, b"", b""]
+            else:
+                life = (b"+%d" if item.is_dump else b"%d") % _milliseconds(item)
+                arguments += [token, item.value, life]
+        replies = await self._for_each(lua.OVERWRITE, keys, arguments, len(swaps), writes=True)
+        return [reply if type(reply) is Failure else bool(reply) for reply in replies]
+
+    async def _for_each(
+        self, script: str, keys: list[bytes], arguments: list[bytes], count: int, writes: bool
+    ) -> list[Any]:
+        """Run a script that gives so many results. If it fails, that is each one."""
+        words = [b"EVAL", script.encode(), b"%d" % len(keys), *keys, *arguments]
+        (reply,) = await self.ask([command(words)], tolerant=True, writes=writes)
+        return [reply] * count if type(reply) is Failure else reply
 
     async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
         """A string goes as it is, so that it can move to an older Redis."""
@@ -233,11 +227,16 @@ class Redis(StoreConnection):
         return items
 
 
+def _milliseconds(item: Item) -> int:
+    """0 if it never expires."""
+    return round((item.seconds or 0) * 1000)
+
+
 def _storing(item: Item | None) -> tuple[object, ...]:
     """The command that stores an item, less its key."""
     if item is None:
         return ()
-    milliseconds = round((item.seconds or 0) * 1000)
+    milliseconds = _milliseconds(item)
     if item.is_dump:
         return "RESTORE", milliseconds, item.value
     return ("SET", item.value, "PX", milliseconds) if milliseconds else ("SET", item.value)

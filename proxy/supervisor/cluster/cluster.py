@@ -54,6 +54,7 @@ class Cluster:
         self.accounts = accounts(context, home, self.health, self._stale.set)
         self.on_new_layout: Callable[[], None] = lambda: None
         self.start_replays: Callable[[], list[asyncio.Task[None]]] = list
+        self.stuck: str | None = None  # why stores that fail cannot be marked as away
         self._returns = Returns()
         self._vanished: set[str] = set()
         self._shown: Layout | None = None  # in the last snapshot
@@ -124,9 +125,10 @@ class Cluster:
 
     def reason(self, node: Member) -> str | None:
         """Why a node gets no traffic."""
-        return self._fault(node) if node.enabled else "the node is disabled"
+        return self.fault(node) if node.enabled else "the node is disabled"
 
-    def _fault(self, node: Member) -> str | None:
+    def fault(self, node: Member) -> str | None:
+        """Why a node's contents must not be used, even by the proxy itself."""
         return self.trouble(node) or self._doubt(node) or self.accounts.reason(node.name)
 
     def _doubt(self, node: Member) -> str | None:

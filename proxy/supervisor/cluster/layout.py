@@ -2,9 +2,11 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from proxy.ipc.channel import SharedTable, map_table
-from proxy.ipc.snapshots import RingView
+from proxy.ipc.places import ReplicaMap
+from proxy.ipc.snapshots import RingView, StoreView
 from proxy.supervisor.errors import Invalid, Unavailable
 from proxy.supervisor.state.membership import Membership, RingSpec
 from ring import Placement, Ring, RingError
@@ -49,6 +51,30 @@ class Layout:
     def rings(self) -> list[SharedRing]:
         return [shared for shared in (self.after, self.before, self.ramp_source) if shared]
 
+    @cached_property
+    def store_view(self) -> StoreView:
+        """As far as the membership alone decides it."""
+        membership, transition = self.membership, self.membership.transition
+        return StoreView(
+            epoch=membership.epoch,
+            holders=transition.holders if transition else {},
+            preparing=membership.is_preparing,
+            tidying=transition is not None and transition.tidying,
+            strays=transition is not None and transition.strays,
+            foreign_prefixes=tuple(prefix.encode() for prefix in membership.foreign_prefixes),
+            holds_writes=transition is not None and transition.holds_writes,
+            away=frozenset(node.name for node in membership.nodes if node.away),
+            lacking=frozenset(node.name for node in membership.nodes if node.lacking),
+            copied=transition is not None and transition.copied,
+            is_repairing=membership.is_replicated and bool(transition or membership.needs_repair),
+        )
+
+    @cached_property
+    def replicas(self) -> ReplicaMap:
+        admitted = [node.name for node in self.membership.nodes if not node.unswept]
+        rings = [(shared.ring, shared.view) for shared in self.rings]
+        return ReplicaMap(rings, self.store_view, admitted)
+
     def holder(self, key: bytes) -> str:
         """The name of the store that had a key when the transition began; "" if none had."""
         transition = self.membership.transition
@@ -59,6 +85,8 @@ class Layout:
 
     def is_stray(self, store: str, key: bytes) -> bool:
         """Whether a key is on a store that did not have it when the transition began."""
+        if self.membership.is_replicated:
+            return store not in self.replicas.of(key).names
         return self.holder(key) != store
 
     def destination(self, store: str, key: bytes) -> str | None:

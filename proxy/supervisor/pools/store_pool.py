@@ -12,6 +12,7 @@ from proxy.supervisor.state.homes import LocalHome
 from proxy.supervisor.state.membership import Member, Membership
 from proxy.supervisor.stores.cluster import StoreCluster
 from proxy.supervisor.stores.deletes import Deletes
+from proxy.supervisor.stores.failover import Failover
 from proxy.supervisor.stores.migration import Migration
 from proxy.supervisor.stores.moves import is_readdressed
 from proxy.supervisor.stores.planner import plan_stores, preview
@@ -64,7 +65,8 @@ class StorePool(Pool):
     def _endless_jobs(self) -> list[Job]:
         jobs = [*super()._endless_jobs(), self.cluster.agreement.run()]
         if self._migration and self._stamps:
-            jobs += [self._migration.run(), _keep_remembering(self._stamps)]
+            failover = Failover(self.changes, self.cluster, self._stamps)
+            jobs += [self._migration.run(), failover.run(), _keep_remembering(self._stamps)]
         return jobs
 
     async def _plan(

@@ -19,7 +19,7 @@ def describe_change(old: Membership, new: Membership) -> str:
             parts.append(f"put {name} in {f'the zone {node.zone}' if node.zone else 'no zone'}")
         if was.away != node.away:
             parts.append(f"{name} is {'away' if node.away else 'back'}")
-        elif was.lacking != node.lacking:
+        elif was.lacking != node.lacking and not was.unswept:
             parts.append(f"{name} may lack keys" if node.lacking else f"repaired {name}")
         if was.enabled != node.enabled:
             parts.append(f"{'enabled' if node.enabled else 'disabled'} {name}")

@@ -9,5 +9,7 @@ that it may be older than an acknowledged write.
     planner.py     the edits that are refused, and what an edit would delete
     agreement.py   whether every instance has the ring, so that writes may go on
     migration.py   sees a transition through, with examination.py, admission.py and mover.py
+    failover.py    with replicas: marks the nodes that are away, or that lack keys
+    repair.py      with replicas: gives every key to all of its nodes, in place of mover.py
     recovery.py    corrects the membership when the stamps show it to be wrong
 """

@@ -40,6 +40,7 @@ class Admission:
         findings = await self._examine_all()
         new, where = old, Whereabouts.of(old)
         heirs: dict[str, str] = {}
+        lacking = old.epoch + 1
         for node, finding in findings:
             stamp = finding.reading.stamp
             if finding.needs_quiet and not is_quiet:
@@ -48,13 +49,15 @@ class Admission:
                 heirs.setdefault(finding.member.name, node.name)
             elif finding.holds is Holds.GOOD_KEYS and stamp:
                 if new.by_store.get(stamp.store, node) == node:  # or another name has got in first
-                    new = new.update(node.name, id=stamp.store, unswept=False)
+                    new = new.update(node.name, id=stamp.store, unswept=False, lacking=lacking)
                     where = replace(where, strays=True)
             elif not is_quiet:
                 with self._holding_up(node):
                     has_keys = await self._deal_with_keys(node, finding)
                     await self._stamp(node, finding)
-                    new = new.update(node.name, unswept=False, keys=None)
+                    new = new.update(node.name, unswept=False, keys=None, lacking=lacking)
+                    if finding.holds is Holds.WANTED_KEYS:  # Only their primaries have them.
+                        new = new.but(doubts=new.doubts + 1)
                     where = replace(where, strays=where.strays or has_keys)
 
         new = finish(old, new, where, placement)
@@ -104,6 +107,8 @@ class Admission:
     def _home(self, joiner: str, key: bytes) -> str:
         """The member that takes a key's writes while a node joins; failing that, the joiner."""
         layout = self._layout
+        if layout.membership.is_replicated:
+            return layout.replicas.of(key).primary or joiner
         for name in (layout.holder(key), layout.after.ring.owner(key)):
             if (node := layout.membership.by_name.get(name)) and not node.unswept:
                 return name

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from config.pool import PoolSettings
 from proxy.net.dialing import Endpoint, Login
-from proxy.net.failures import Failure, NodeError, unfit
+from proxy.net.failures import Failure, NodeError
 from proxy.net.stores import PROTOCOLS
 from proxy.net.stores.base import ABSENT, COUNT, RESERVED, STAMP, StoreConnection
 from proxy.net.stores.dialect import Item
@@ -101,23 +101,21 @@ class StoreClients:
         with contextlib.closing(await self.connect(endpoint)) as connection:
             return await connection.scan(self.prefix, lambda keys: all(RESERVED in k for k in keys))
 
+    def key_list(self) -> contextlib.AbstractContextManager[KeyList]:
+        return contextlib.closing(KeyList(self.prefix, self.foreign_prefixes, self._directory))
+
     @contextlib.asynccontextmanager
     async def listing(
         self, endpoint: Endpoint, wanted: Callable[[bytes], bool] = bool
     ) -> AsyncIterator[KeyList]:
-        with contextlib.closing(
-            KeyList(self.prefix, self.foreign_prefixes, self._directory)
-        ) as listed:
+        with self.key_list() as listed:
 
             def take(keys: list[bytes]) -> bool:
                 listed.add([key for key in keys if RESERVED in key or wanted(key)])
                 return True
 
-            try:
-                with contextlib.closing(await self.connect(endpoint)) as connection:
-                    await connection.scan(self.prefix, take)
-            except OSError as error:
-                raise unfit(f"there is no room to list the node's keys: {error}") from None
+            with contextlib.closing(await self.connect(endpoint)) as connection:
+                await connection.scan(self.prefix, take)
             yield listed
 
     async def count_keys(self, endpoint: Endpoint, wanted: Callable[[bytes], bool] = bool) -> int:

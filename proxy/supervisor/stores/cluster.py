@@ -17,7 +17,7 @@ from proxy.supervisor.state.homes import LocalHome
 from proxy.supervisor.state.membership import Member
 from proxy.supervisor.stores.agreement import Agreement
 from proxy.supervisor.stores.clients import StoreClients
-from proxy.supervisor.stores.keeper import BEHIND, CHECKING
+from proxy.supervisor.stores.keeper import BEHIND, CHECKING, EMPTIED
 from proxy.supervisor.stores.prober import StoreProber
 from proxy.supervisor.stores.stamps import Stamps
 from proxy.supervisor.workers.workers import Workers
@@ -75,7 +75,7 @@ class StoreCluster(Cluster):
     def usable_endpoint(self, name: str) -> Endpoint:
         """Where a store is, or NodeError if its keys must not be read, even to move them."""
         account = self.accounts.by_name[name]
-        endpoint, fault = self.endpoint(account), self._fault(account.node)
+        endpoint, fault = self.endpoint(account), self.fault(account.node)
         if endpoint is None or fault:
             raise unfit(f"{name} is out ({fault}); it must return, or be removed")
         return endpoint
@@ -101,24 +101,36 @@ class StoreCluster(Cluster):
 
     def _view(self, node: Member) -> NodeView:
         view = super()._view(node)
-        if self.reason(node) in (CHECKING, JOINING, CATCHING_UP):
+        if self.is_due(node):
             view = replace(view, availability=Availability.DUE)
         keeper = self.stamps.keepers.get(node.name) if self.stamps else None
         return replace(view, endpoint=keeper.endpoint) if keeper else view
 
     def _store_view(self) -> StoreView:
-        membership, ahead = self.layout.membership, self.stamps.ahead if self.stamps else None
-        transition = membership.transition
-        return StoreView(
-            epoch=ahead.epoch if ahead else membership.epoch,
-            holders=transition.holders if transition else {},
-            preparing=membership.is_preparing,
-            tidying=transition is not None and transition.tidying,
-            strays=transition is not None and transition.strays,
-            foreign_prefixes=tuple(prefix.encode() for prefix in membership.foreign_prefixes),
-            holds_writes=not self.is_agreed or (transition is not None and transition.holds_writes),
+        view, ahead = self.layout.store_view, self.stamps.ahead if self.stamps else None
+        return replace(
+            view,
+            epoch=ahead.epoch if ahead else view.epoch,
+            holds_writes=view.holds_writes or not self.is_agreed,
             is_behind=ahead is not None,
+            is_stuck=self.stuck is not None,
         )
+
+    def set_stuck(self, reason: str | None) -> None:
+        if reason != self.stuck:
+            self.stuck = reason
+            self._stale.set()
+
+    def unreached_by(self, node: Member) -> str | None:
+        """Another instance that uses some of the stores, but not this one."""
+        notes = self.peers.others.items()
+        return next(
+            (name for name, n in notes if n.servers and node.store_id not in n.servers), None
+        )
+
+    def is_due(self, node: Member) -> bool:
+        """Whether a node that is out should be back in a moment."""
+        return self.reason(node) in (CHECKING, JOINING, CATCHING_UP, EMPTIED)
 
     async def confirm_ring(self) -> bool:
         """As `until_published`. False unless the stamps or etcd vouch for the workers' ring."""
@@ -129,10 +141,16 @@ class StoreCluster(Cluster):
         return is_sure
 
     def on_suspicion(self, suspicion: Suspicion) -> None:
+        if suspicion.symptom is Symptom.UNCOPIED:
+            return self.doubt_copies()
         if suspicion.symptom is not Symptom.NO_COUNT:
             super().on_suspicion(suspicion)
         if self.stamps and suspicion.node in self.stamps.keepers:
             self.stamps.keepers[suspicion.node].wake.set()
+
+    def doubt_copies(self) -> None:
+        if self.stamps:
+            self.stamps.neighbours.may_have_torn = True
 
     def on_status(self, status: Status) -> None:
         if self.stamps:

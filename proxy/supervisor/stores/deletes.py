@@ -38,6 +38,8 @@ class Deletes(Invalidator):
 
         def check() -> None:
             membership = cluster.layout.membership
+            if membership.needs_repair:
+                raise unfit("replicas are being repaired; flush when they have been")
             if membership.transition or membership.epoch != epoch or not cluster.is_agreed:
                 raise unfit("keys are moving between nodes; flush when they have moved")
 
@@ -45,7 +47,9 @@ class Deletes(Invalidator):
             async with self._flushing:
                 check()
                 stores = {n: cluster.usable_endpoint(n) for n in cluster.layout.membership.by_name}
-                for name, endpoint in stores.items():
+                # A write may copy a key from a node that is yet to be wiped to one that has been.
+                rounds = 2 if cluster.layout.membership.is_replicated else 1
+                for name, endpoint in [*stores.items()] * rounds:
                     await cluster.clients.wipe(name, endpoint, "flush", FLUSH, check)
                 if cluster.stamps:  # Their counts must show up a snapshot from before the flush.
                     await cluster.stamps.refresh()

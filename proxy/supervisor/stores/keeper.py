@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 CHECKING = "the node's contents are being checked"
 BEHIND = "the stores follow a newer ring than this instance's"
+EMPTIED = "the node has lost keys, and the membership does not say so yet"
 ADVICE = "say what becomes of them with `ringproxy admit NAME --keys keep` or `--keys wipe`"
 NOT_OURS = f"the node holds keys that this pool did not put there; {ADVICE}"
 ANOTHER_POOL = f"the node holds the stamp and any keys of another pool; {ADVICE}"
@@ -211,7 +212,8 @@ class Keeper:
                 return NOT_OURS
         elif known.run == at.run:  # The stamp has been evicted, or flushed.
             count = reading.count or self._fresh_count(reading, counts)
-            return self.stamp or stamp.but(run=at.run, resumed=count, base=count, is_open=True)
+            stamp = self.stamp or stamp.but(run=at.run, resumed=count, base=count, is_open=True)
+            return stamp if reading.count else self._stamps.emptied(stamp)
         elif (
             self._clients.protocol.has_snapshots
             and not self._stamps.context.settings.store.trust_snapshots
@@ -219,11 +221,13 @@ class Keeper:
             evidence = missing_writes(reading, counts)
             if evidence and not await self._is_surely_empty(at):
                 return stamp.but(run=at.run, wiping=evidence)
-        return self._begin(stamp, reading, counts)
+        return self._begin(stamp, reading, counts, is_first=not known.run)
 
-    def _begin(self, stamp: Stamp, reading: Reading, counts: dict[str, int]) -> Stamp:
+    def _begin(
+        self, stamp: Stamp, reading: Reading, counts: dict[str, int], is_first: bool = False
+    ) -> Stamp:
         """Take the contents as they are, so that no earlier write is evidence against them."""
-        count = self._fresh_count(reading, counts)
+        count, stamp = self._fresh_count(reading, counts), self._stamps.emptied(stamp, is_first)
         return stamp.but(run=reading.run, resumed=count, base=count, is_open=False)
 
     def _fresh_count(self, reading: Reading, counts: dict[str, int]) -> int:
@@ -286,7 +290,7 @@ class Keeper:
             self._closed_since = 0
             if count > stamp.base:
                 self.known.note(at.run, count)
-        self._decide(awaited, at)
+        self._decide(awaited or (EMPTIED if stamp.emptied >= 0 else None), at)
 
     async def _wipe_store(self, at: Endpoint, evidence: str) -> None:
         def check() -> None:
@@ -304,7 +308,7 @@ class Keeper:
 
     def _decide(self, reason: str | None, endpoint: Endpoint | None) -> None:
         if (reason, endpoint) != (self.reason, self.endpoint):
-            if reason not in (None, CHECKING, BEHIND, self.reason) and not self._wipe:
+            if reason not in (None, CHECKING, BEHIND, EMPTIED, self.reason) and not self._wipe:
                 log.warning("node %s is out: %s", self.node.name, reason)
             self.reason, self.endpoint = reason, endpoint
             self._stamps.on_change()

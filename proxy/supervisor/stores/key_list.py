@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from proxy.net.failures import unfit
 from proxy.net.stores.base import RESERVED
 
 
@@ -24,8 +25,11 @@ class KeyList:
         if reserved := [key for key in keys if RESERVED in key]:
             self.foreign |= {key.partition(RESERVED)[0] for key in reserved} - {self._prefix}
             keys = [key for key in keys if RESERVED not in key]
-        if keys:
-            pickle.dump(keys, self._file)
+        try:
+            if keys:
+                pickle.dump(keys, self._file)
+        except OSError as error:
+            raise unfit(f"there is no room to list the node's keys: {error}") from None
 
     def __iter__(self) -> Iterator[list[bytes]]:
         """Some keys at a time."""

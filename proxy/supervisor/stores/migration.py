@@ -1,4 +1,5 @@
 """Seeing a transition of stores through: admit the nodes that join, move the keys, and end it.
+Repairing replicas is the same work, with no change of ring.
 
 Only the leader does this, and only once every instance has the ring.
 """
@@ -20,6 +21,7 @@ from proxy.supervisor.stores.admission import Admission
 from proxy.supervisor.stores.cluster import StoreCluster
 from proxy.supervisor.stores.mover import STRAY, Mover
 from proxy.supervisor.stores.moves import Whereabouts, finish, in_epoch, sources
+from proxy.supervisor.stores.repair import Repair, after_pass
 from proxy.supervisor.stores.stamps import Stamps
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,8 @@ class Migration:
         self._peers = cluster.peers
         self._placement = cluster.settings.ring.build_placement()
         self._progress = Progress()
+        self._repaired: list[str] = []  # the nodes whose keys this layout's last pass has seen to
+        self._foreign_prefixes: set[bytes] = set()
         self._work: asyncio.Task[Membership] | None = None
         cluster.on_new_layout = self._stop_work
 
@@ -49,14 +53,16 @@ class Migration:
             while True:
                 layout = cluster.layout
                 await self.recover()
-                has_work = layout.membership.transition or layout.membership.joiners
+                membership = layout.membership
+                has_work = membership.transition or membership.joiners or membership.needs_repair
                 if not (has_work and self._may_work(layout)):
                     self._stop_work()
                 elif self._work is None:
                     self._work = asyncio.create_task(self._keep_trying(layout))
                     self._work.add_done_callback(lambda _: cluster.changed.notify())
                 elif self._work.done():
-                    await self._commit(layout, self._work.result(), "migration")
+                    source = "migration" if membership.transition else "repair"
+                    await self._commit(layout, self._work.result(), source)
                 progress = self._progress.model_copy(deep=True) if self._work else None
                 self._peers.tell(progress=progress)
                 if layout is cluster.layout:
@@ -133,16 +139,51 @@ class Migration:
             new, where = membership.but(is_tidy=True), replace(where, tidying=False)
             return finish(membership, new, where, self._placement)
         if membership.joiners:
-            return await Admission(self._cluster, self._stamps, self._progress, check).admit()
+            try:
+                return await Admission(self._cluster, self._stamps, self._progress, check).admit()
+            except NodeError as error:
+                self._complain(str(error))
+                if membership.needs_repair and (new := await self._repair(layout)) != membership:
+                    return new
+                raise
+        if membership.is_replicated:
+            if (new := await self._repair(layout)) == membership:
+                raise unfit(self._awaited(membership))
+            return new
         mover = Mover(self._cluster, self._stamps.clients, self._progress, check)
         await mover.empty(sources(membership, self._placement), layout.destination)
         log.info("moved %d keys", self._progress.moved)
-        found = {prefix.decode(errors="ignore") for prefix in mover.foreign_prefixes}
+        self._foreign_prefixes = mover.foreign_prefixes
+        return self._ended(membership, membership)
+
+    async def _repair(self, layout: Layout) -> Membership:
+        cluster, old = self._cluster, layout.membership
+        admitted = [node for node in old.nodes if not node.unswept]
+        names = [node.name for node in admitted if not (node.away and cluster.fault(node))]
+        if names != self._repaired:
+            repair = Repair(cluster, self._progress, partial(self._check, layout))
+            await repair.run(names)
+            self._repaired, self._foreign_prefixes = names, repair.foreign_prefixes
+        new = after_pass(layout, {node.name for node in admitted} - set(names))
+        if new.transition and not old.joiners and len(names) == len(admitted):
+            if new.transition.copied:
+                return self._ended(old, new)
+            new = new.but(transition=new.transition.but(copied=True, strays=False))
+        return in_epoch(old, new)
+
+    def _awaited(self, membership: Membership) -> str:
+        away = [node for node in membership.nodes if node.away]
+        node = next(filter(self._cluster.fault, away), None) or away[0]
+        why = self._cluster.reason(node) or "another instance cannot reach it"
+        return f"{node.name} is out ({why}); it must return, or be removed"
+
+    def _ended(self, old: Membership, membership: Membership) -> Membership:
+        found = {prefix.decode(errors="ignore") for prefix in self._foreign_prefixes}
         if new_prefixes := found - set(membership.foreign_prefixes):
             log.warning(
                 "keys that begin with %s are another pool's from now on", sorted(new_prefixes)
             )
-        return in_epoch(membership, membership.settled().but(foreign_prefixes=sorted(found)))
+        return in_epoch(old, membership.settled().but(foreign_prefixes=sorted(found)))
 
     def _check(self, layout: Layout) -> None:
         has_lapsed = bool(self._stamps.keepers) and time.perf_counter() > self._stamps.lease
@@ -157,12 +198,13 @@ class Migration:
 
     def _complain(self, trouble: str) -> None:
         if trouble != self._progress.held_up:
-            log.warning("the transition is held up: %r", trouble)
+            work = "transition" if self._cluster.layout.membership.transition else "repair"
+            log.warning("the %s is held up: %r", work, trouble)
         self._progress.held_up = trouble
 
     def _stop_work(self) -> None:
         """Whatever was under way was for a layout that is no longer in force."""
         if self._work:
             self._work.cancel()
-            self._work, self._progress = None, Progress()
+            self._work, self._progress, self._repaired = None, Progress(), []
             self._peers.tell(progress=None)

@@ -10,6 +10,7 @@ from functools import partial
 from proxy.net.dialing import Endpoint
 from proxy.net.failures import unfit
 from proxy.net.stores.base import StoreConnection
+from proxy.net.stores.copying import Batches
 from proxy.net.stores.moving import move
 from proxy.supervisor.state.peers import Progress
 from proxy.supervisor.stores.clients import StoreClients
@@ -17,8 +18,6 @@ from proxy.supervisor.stores.cluster import StoreCluster
 
 log = logging.getLogger(__name__)
 
-MAX_BATCH_KEYS = 200
-MAX_BATCH_BYTES = 8 << 20
 STRAY = "the node owns them in no ring, so writes of them have gone elsewhere"
 
 # Where a key on a node belongs: that node's own name leaves it there, and None deletes it.
@@ -42,7 +41,7 @@ class Mover:
         self._check = check
         self._joiners: Mapping[str, Endpoint] = {}
         self._connections: dict[str, StoreConnection] = {}
-        self._batch_size = 4
+        self._batches = Batches()
         self._refusal: str | None = None
 
     async def empty(self, sources: list[str], destination: Destination) -> None:
@@ -86,7 +85,7 @@ class Mover:
         if target is None:
             log.warning("deleting %d keys from node %s: %s", len(keys), source, STRAY)
         while keys:
-            size, started = min(self._batch_size, max(1, rate // 10)), loop.time()
+            size, started = min(self._batches.size, max(1, rate // 10)), loop.time()
             batch, keys = keys[:size], keys[size:]
             if target is None:
                 await self._delete(source, batch, "stray")
@@ -99,8 +98,8 @@ class Mover:
             self._check()
             self._endpoint(source)
 
-        transition = self._cluster.layout.membership.transition
-        if source in self._joiners and transition and transition.strays:
+        view = self._cluster.layout.store_view
+        if source in self._joiners and (view.strays or view.lacking):
             keys = await self._not_in_pool(source, keys)
         moved = await move(keys, await self._connect(source), await self._connect(target), check)
         if moved.refusal:
@@ -110,10 +109,7 @@ class Mover:
         self._progress.moved += len(keys) - len(moved.left)
         self._cluster.totals.keys_moved += len(keys) - len(moved.left)
         # A small store may evict a large batch's claims as it fills the first.
-        size = self._batch_size // 2 if moved.left else 2 * self._batch_size
-        self._batch_size = max(
-            1, min(MAX_BATCH_KEYS, size, MAX_BATCH_BYTES // (moved.largest or 1))
-        )
+        self._batches.note(moved.largest, went_well=not moved.left)
 
     async def _not_in_pool(self, source: str, keys: list[bytes]) -> list[bytes]:
         """While any member may hold a key, its owner's lack of it proves nothing."""

@@ -10,25 +10,34 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from proxy.supervisor.errors import Busy, Invalid
-from proxy.supervisor.state.membership import Member, Membership, Transition
+from proxy.supervisor.state.membership import Member, Membership, RingSpec, Transition
 from proxy.supervisor.stores.stamp import ring_of
 from ring import Placement, RingError, check_weights
+
+STILL_MOVING = "keys are still moving after the last change; try again when they have moved"
 
 
 @dataclass(frozen=True)
 class Whereabouts:
     """Where the keys are, as a Transition has it."""
 
-    before: dict[str, float]
+    ring: RingSpec
     holders: dict[str, str] = field(default_factory=dict)
     strays: bool = False
     tidying: bool = False
+    copied: bool = False
 
     @classmethod
     def of(cls, membership: Membership) -> "Whereabouts":
         if moving := membership.transition:
-            return cls(moving.before, moving.holders, moving.strays, moving.tidying)
-        return cls(membership.weights)
+            return cls(
+                moving.ring_before, moving.holders, moving.strays, moving.tidying, moving.copied
+            )
+        return cls(membership.ring)
+
+    @property
+    def before(self) -> dict[str, float]:
+        return self.ring.weights
 
     def holder(self, name: str) -> str:
         return self.holders.get(name, name)
@@ -39,7 +48,7 @@ class Whereabouts:
 
 
 def as_joiner(node: Member) -> Member:
-    return node.but(unswept=True, id=secrets.token_hex(6))
+    return node.but(unswept=True, id=secrets.token_hex(6), away=False, lacking=0)
 
 
 def plan_move(
@@ -49,7 +58,7 @@ def plan_move(
     if not old.version:  # The first nodes are taken as they are, so that a warm pool stays so.
         nodes = [as_joiner(n) if n.keys == "wipe" else n.but(keys=None) for n in new.nodes]
         new = new.but(nodes=nodes)
-        return finish(old, new, Whereabouts({}), placement) if new.joiners else new
+        return finish(old, new, Whereabouts(RingSpec({})), placement) if new.joiners else new
 
     nodes, renames = [], {}
     for node in new.nodes:
@@ -69,7 +78,7 @@ def plan_move(
     new = new.but(nodes=sorted(nodes, key=lambda node: node.name))
 
     where = _whereabouts(old, new, placement).renamed(renames)
-    if untidy and not old.is_tidy and new.weights != old.weights and not where.strays:
+    if untidy and not old.is_tidy and not new.ring.places_like(old.ring) and not where.strays:
         where = replace(where, tidying=True)
     return finish(old, new, where, placement)
 
@@ -86,18 +95,36 @@ def _name_for_old_server(node: Member, membership: Membership) -> str:
 def _whereabouts(old: Membership, new: Membership, placement: Placement) -> Whereabouts:
     where = Whereabouts.of(old)
     stores, new_joiners = new.by_store.keys(), set(new.joiners) - set(old.joiners)
-    if old.transition is None or where.tidying or (new.weights == old.weights and not new_joiners):
+    is_same = new.ring.places_like(old.ring) and not new_joiners
+    if old.transition and new.replicas != old.replicas:
+        raise Busy(STILL_MOVING)
+    if old.transition is None or where.tidying or is_same:
         return where
+    if old.is_replicated:
+        return _replicas_whereabouts(old, new, where)
     if old.is_preparing:
         return replace(where, strays=where.strays or _has_used_new_owners(old))
     if new.weights == where.before and not where.holders and stores == old.by_store.keys():
-        return replace(where, before=old.weights)  # The keys go back.
-    if not new.weights.items() <= {(node.name, node.weight) for node in old.nodes}:
-        raise Busy("keys are still moving after the last change; try again when they have moved")
+        return replace(where, ring=old.ring)  # The keys go back.
+    _refuse_growth(old, new)
     stays = any((node.name in old.weights) == node.draining for node in new.nodes)
     # With ketama, a node that leaves also shifts keys among the others.
     is_third_ring = stays or placement.name == "ketama"
     return replace(where, strays=where.strays or is_third_ring)
+
+
+def _replicas_whereabouts(old: Membership, new: Membership, where: Whereabouts) -> Whereabouts:
+    """Until a transition ends, one of its two rings has every key, and the other may have any."""
+    if new.ring.places_like(where.ring) and not where.holders:  # The keys go back.
+        return replace(where, ring=old.ring, copied=not (where.copied or where.strays))
+    if not old.is_preparing:
+        _refuse_growth(old, new)
+    return Whereabouts(old.ring, strays=True) if where.copied else replace(where, strays=True)
+
+
+def _refuse_growth(old: Membership, new: Membership) -> None:
+    if not new.weights.items() <= {(node.name, node.weight) for node in old.nodes}:
+        raise Busy(STILL_MOVING)
 
 
 def _has_used_new_owners(membership: Membership) -> bool:
@@ -116,9 +143,7 @@ def take_over(old: Membership, heirs: dict[str, str], placement: Placement) -> M
     givers = {heir: old.by_name[giver] for giver, heir in heirs.items()}
     new = old.but(
         nodes=[
-            node.but(id=givers[node.name].store_id, unswept=False, keys=None)
-            if node.name in givers
-            else node
+            _as_heir(node, givers[node.name]) if node.name in givers else node
             for node in old.nodes
             if node.name in givers or node.name not in heirs
         ]
@@ -129,6 +154,11 @@ def take_over(old: Membership, heirs: dict[str, str], placement: Placement) -> M
     if old.transition and not old.is_preparing:
         where = replace(where, strays=True)
     return finish(old, new, where, placement)
+
+
+def _as_heir(node: Member, giver: Member) -> Member:
+    standing = {"away": giver.away, "lacking": giver.lacking}
+    return node.but(id=giver.store_id, unswept=False, keys=None, **standing)
 
 
 def finish(
@@ -146,6 +176,9 @@ def finish(
             strays=where.strays,
             holders=where.holders,
             tidying=where.tidying,
+            zones=where.ring.zones if where.ring.replicas > 1 else {},
+            replicas=where.ring.replicas,
+            copied=where.copied and not where.strays,
         )
         return in_epoch(old, new.but(transition=transition))
     return in_epoch(old, new.settled())
@@ -155,8 +188,11 @@ def in_epoch(old: Membership, new: Membership) -> Membership:
     def routing(membership: Membership) -> object:
         servers = [(node.store_id, node.address, node.unswept) for node in membership.nodes]
         transition = membership.transition
-        return ring_of(membership), servers, transition and transition.holds_writes
+        is_held = transition and transition.holds_writes
+        return ring_of(membership), servers, is_held, bool(membership.doubts)
 
+    if not new.is_replicated:
+        new = new.but(nodes=[node.but(away=False, lacking=0) for node in new.nodes], doubts=0)
     return new.but(epoch=old.epoch + (routing(old) != routing(new)))
 
 
@@ -177,6 +213,9 @@ def _has_work(new: Membership, where: Whereabouts, placement: Placement) -> bool
         raise Invalid(str(error), "weight") from None
     if not now or new.joiners or where.tidying:
         return bool(now)
+    if new.replicas > 1 or where.ring.replicas > 1:
+        is_other = bool(where.holders) or not new.ring.places_like(where.ring)
+        return where.strays or (bool(was) and is_other)
     held = {name: points for name, points in was.items() if where.holder(name) in new.by_name}
     is_elsewhere = held != now or any(where.holder(name) != name for name in held)
     return len(new.nodes) > 1 and (where.strays or (bool(held) and is_elsewhere))

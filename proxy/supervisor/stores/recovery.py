@@ -33,7 +33,7 @@ def catch_up(
         else:  # It must prove itself as any other node would.
             nodes.append(node if node.unswept else as_joiner(node))
     new = membership.but(nodes=[node for node in nodes if not (node.unswept and node.draining)])
-    where = Whereabouts(membership.weights, strays=True)
+    where = Whereabouts(membership.ring, strays=True)
     return finish(membership, new, where, placement).but(epoch=top.epoch + 1)
 
 
@@ -59,7 +59,9 @@ def follow_contents(
             new = (
                 membership.remove(name)
                 if node.draining
-                else membership.update(name, id=as_joiner(node).id, unswept=True)
+                else membership.update(
+                    name, id=as_joiner(node).id, unswept=True, away=False, lacking=0
+                )
             )
             return finish(membership, new, Whereabouts.of(membership), placement)
     if adopted != membership:

@@ -47,6 +47,7 @@ class Stamp(BaseModel):
     base: int = 0  # what the count was last set to, or is about to be
     is_open: bool = False  # Every instance has vouched for the run.
     untidy: bool = False  # It was adopted with keys, and need not own them all.
+    emptied: int = -1  # the epoch in which it lost keys, until the membership has it as lacking
     wiping: str = ""  # the evidence for a wipe that has not finished
     wiper: str = ""
     instances: dict[str, Presence] = {}
@@ -122,6 +123,11 @@ def ring_of(membership: Membership) -> str:
     parts: list[Any] = [{name: float(weight) for name, weight in membership.weights.items()}]
     if transition := membership.transition:
         parts += [transition.before, transition.holders, transition.strays, membership.is_preparing]
+    if membership.is_replicated:
+        rings = [membership.ring, *([transition.ring_before] if transition else [])]
+        parts += [[ring.zones, ring.replicas] for ring in rings]
+        parts += [[node.away, node.lacking] for node in membership.nodes if not node.unswept]
+        parts.append(transition is not None and transition.copied)
     return xxh3_64_hexdigest(json.dumps(parts, sort_keys=True).encode())
 
 

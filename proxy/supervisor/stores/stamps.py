@@ -69,7 +69,7 @@ class Stamps:
             if name.startswith("store ")
         }
         self._assumed_written: int | None = None  # until a stamp says what came before our start
-        self._is_identified = False
+        self._is_identified = self._founded = False
         self._identifying = asyncio.Lock()
         self._is_leaving = False
 
@@ -218,7 +218,7 @@ class Stamps:
                         if reading.stamp.epoch >= self._membership.epoch:
                             self._assumed_written = None
                 if not pools and self._membership.version == 1:
-                    self._assumed_written = None
+                    self._assumed_written, self._founded = None, True
                 self._is_identified = True
                 await self.remember()
             self.pool = self.peers.pool or self.pool
@@ -233,7 +233,17 @@ class Stamps:
 
     def dated(self, stamp: Stamp, node: Member) -> Stamp:
         epoch = self._membership.epoch
+        if node.lacking > stamp.emptied or not self._membership.is_replicated:
+            stamp = stamp.but(emptied=-1)
         return stamp.but(name=node.name, epoch=epoch, ring=self._ring, addresses=self._addresses)
+
+    @property
+    def _is_new(self) -> bool:
+        return self._founded and not self._membership.epoch
+
+    def emptied(self, stamp: Stamp, is_first: bool = False) -> Stamp:
+        """`is_first` if it is empty, and new to this instance. In a new pool it lacks nothing."""
+        return stamp if is_first and self._is_new else stamp.but(emptied=self._membership.epoch)
 
     def signed(self, stamp: Stamp, vouched: str) -> Stamp:
         own = Presence(

@@ -39,6 +39,7 @@ class Workers:
         self._latest: dict[str, Published] = {}
         self._on_new_code = on_new_code
         self._unrelieved: set[WorkerHandle] = set()  # old ones, which accept until the new do
+        self.deaths = 0
         self.has_all = asyncio.Event()  # clear while some from before an upgrade are out of touch
         self.has_all.set()
 
@@ -159,6 +160,7 @@ class Workers:
                 started.set_result(worker is not None and not worker.life.done())
             if worker:
                 await asyncio.wait([worker.life])
+                self.deaths += 1
                 log.error("worker %d has ended; starting another", worker.pid)
             await asyncio.sleep(earliest - time.monotonic())
 

@@ -14,6 +14,14 @@ from proxy.worker.pools.store_router import StoreRouter
 
 # How long a request waits for a node that is due back, or for its instance to learn a new ring.
 BRIEF_WAIT: Final = 1.5
+# How long a write waits for every instance to have a new ring. A silent one is given up on sooner.
+RING_WAIT: Final = 8.0
+SHUNNED_SWEEPS: Final = 10
+
+_OUTAGES: Final = (
+    *(Cause.REFUSED, Cause.UNROUTABLE, Cause.CONNECT_TIMEOUT, Cause.BAD_CERTIFICATE, Cause.TLS),
+    *(Cause.TERMINATED, Cause.READ_TIMEOUT, Cause.STALLED, Cause.UNAVAILABLE),
+)
 
 _NOWHERE: Final[dict[StoreNode, list[bytes]]] = {}
 
@@ -23,7 +31,7 @@ class KeyCommand(Command):
 
     __slots__ = (
         *("has_several", "is_resp3", "writes", "_placed_by"),
-        *("_primary", "_others", "_sent", "_waiting_since"),
+        *("_primary", "_others", "_sent", "_waiting_since", "is_replicated", "_failovers"),
     )
 
     _primary: StoreNode
@@ -36,6 +44,8 @@ class KeyCommand(Command):
         self._placed_by: StoreRouter | None = None
         self.is_resp3 = False
         self._waiting_since = 0.0
+        self.is_replicated = False  # the pool, when the command was last routed
+        self._failovers = 0
 
     def place(self, primary: StoreNode, router: StoreRouter) -> None:
         """Spare it the lookups, for as long as this router is in force."""
@@ -79,10 +89,13 @@ class KeyCommand(Command):
         if (
             self.has_several
             and not is_placed
-            and len({router.place(k, False) for k in self.keys()}) > 1
+            and len({router.place(k, self.writes, False) for k in self.keys()}) > 1
         ):
             self.on_scattered()
             return False
+        self.is_replicated = router.replicas is not None
+        if self.is_replicated:
+            return self._find_replicas(router, now)
         if router.before is not None:
             return self._find_holders(router, now)
         if not is_placed:
@@ -104,11 +117,51 @@ class KeyCommand(Command):
         is_due = any(node.is_due for node in [primary, *self._others])
         return not (is_due and self._wait(now, BRIEF_WAIT))
 
+    def _find_replicas(self, router: StoreRouter, now: float) -> bool:
+        replicas, node = router.replicas, router.place(self.key, self.writes, False)
+        assert replicas is not None
+        if node is None:
+            if not self._wait(now, BRIEF_WAIT):
+                self._fail(failures.NO_NODE)
+            return False
+        self._primary, self._others = node, _NOWHERE
+        if not router.is_settled:
+            self._others = {}
+            for key in self.keys():
+                for source in router.sources(replicas.of(key), node):
+                    self._others.setdefault(source, []).append(key)
+        return not (node.is_due and not self.writes and self._wait(now, BRIEF_WAIT))
+
+    def _fail_over(self, failure: Failure) -> bool:
+        """A replica is out. Try another now, or again once that is known; False if it is no use."""
+        node, now = self.node, perf_counter()
+        if not (self.is_replicated and is_outage(failure)) or node is None:
+            return False
+        # A command that stalls one node after another is itself the cause.
+        if failure.cause is Cause.STALLED and self._failovers > 0 and not self.writes:
+            return False
+        router = self.pool.router
+        replicas = router.replicas
+        if replicas is not None and not router.usable(replicas.of(self.key).names):
+            return False
+        self._failovers += 1
+        self._placed_by, node.shunned = None, SHUNNED_SWEEPS
+        if self.writes or self._failovers > 1:
+            return self._wait(now, 0.0)
+        self.on_detour()
+        self.route(now)
+        return True
+
     def _wait(self, now: float, seconds: float) -> bool:
         """Have `route` called again later, unless the command has waited this long already."""
-        self._waiting_since = self._waiting_since or now
         self.on_detour()
-        return now - self._waiting_since < seconds and self.pool.gate.wait(self.route)
+        return self._has_patience(now, seconds) and self.pool.gate.wait(self.route)
+
+    def _has_patience(self, now: float, seconds: float) -> bool:
+        if self._failovers:  # The node must be found to be out, and then the ring must change.
+            seconds = RING_WAIT + 2 * self.pool.config.silence_timeout
+        self._waiting_since = self._waiting_since or now
+        return now - self._waiting_since < seconds
 
     def _link(self, node: StoreNode) -> StoreLink:
         return node.link.in_resp3() if self.is_resp3 else node.link
@@ -131,14 +184,22 @@ class KeyCommand(Command):
         node = self.node
         assert node is not None
         # The store may have closed the connection for idleness, or a firewall forgotten it.
-        is_passing = failure.cause is Cause.TERMINATED or failure.cause is Cause.STALLED
+        cause = failure.cause
+        is_passing = cause is Cause.TERMINATED or (
+            cause is Cause.STALLED and not self.is_replicated
+        )
         in_time = perf_counter() < self.pool.gate.lease
-        if is_passing and in_time and node.usable and self._sent and self.may_repeat(failure.cause):
+        if is_passing and in_time and node.usable and self._sent and self.may_repeat(cause):
             command, self._sent = self._sent, b""
             return self._link(node).send(command, self, self.writes)
         node.counters.count_error(failure.reason)
         node.inflight -= 1
         self.on_failure(failure)
+
+
+def is_outage(failure: Failure) -> bool:
+    """Whether the node is at fault, and not the command or this worker."""
+    return failure.cause in _OUTAGES
 
 
 def as_client_sees(failure: Failure) -> Failure:

@@ -33,6 +33,7 @@ class StoreGate:
         # Another instance waits this long for a silent one, and then changes the ring without it.
         self.lease = 0.0
         self.behind_since = 0.0
+        self.repaired_until = 0.0  # No repair has pulled keys since.
         self.epoch = Epoch(self.view.epoch)
         self._epochs = [self.epoch]  # with the older ones that may have commands open
         self.written_epoch = -1
@@ -47,6 +48,8 @@ class StoreGate:
         if view.epoch != self.epoch.number:
             self.epoch = Epoch(view.epoch)
             self._epochs = [*[epoch for epoch in self._epochs if epoch.open], self.epoch]
+        if view.is_repairing or self.view.is_repairing:
+            self.repaired_until = math.inf if view.is_repairing else perf_counter()
         self.view = view
         self.renew(lease)
 

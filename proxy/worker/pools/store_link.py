@@ -147,6 +147,10 @@ class StoreLink(Link):
 
 
 class StoreNode(Node):
-    __slots__ = ("link",)
+    __slots__ = ("link", "shunned")
 
     link: StoreLink
+
+    def __init__(self, name: str) -> None:
+        Node.__init__(self, name)
+        self.shunned = 0  # For so many sweeps, reads prefer other replicas: one has just failed.

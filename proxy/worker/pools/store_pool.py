@@ -18,6 +18,7 @@ from proxy.protocols.scanning import joined
 from proxy.worker.context import Context
 from proxy.worker.pools.node import Link, Node
 from proxy.worker.pools.pool import Pool
+from proxy.worker.pools.store_copier import Copier
 from proxy.worker.pools.store_gate import StoreGate
 from proxy.worker.pools.store_link import StoreLink, StoreNode
 from proxy.worker.pools.store_router import StoreRouter
@@ -64,6 +65,7 @@ class StorePool(Pool):
         Pool.__init__(self, name, context)
         self.gate = StoreGate()
         self.tags = Tags()
+        self._copiers: dict[StoreNode, dict[str, Copier]] = {}
 
     def take_key(self, name: bytes) -> bytes:
         """The key under which a client's name is stored. Raise NodeError if there can be none."""
@@ -91,6 +93,14 @@ class StorePool(Pool):
         command.pool = self
         command.route(now)
 
+    def copier(self, primary: StoreNode, secondary: str) -> Copier:
+        copiers = self._copiers.get(primary)
+        if copiers is None:
+            self._copiers[primary] = copiers = {}
+        if secondary not in copiers:
+            copiers[secondary] = Copier(self, self.gate, primary, self.router.nodes[secondary])
+        return copiers[secondary]
+
     async def flush(self) -> None:
         """Delete every key under the prefix, or raise NodeError."""
         await self.context.outbox.until_invalidated(self.name, b"", None)
@@ -116,7 +126,7 @@ class StorePool(Pool):
     def apply(self, snapshot: Snapshot, rings: dict[str, Ring]) -> None:
         Pool.apply(self, snapshot, rings)
         nodes = {name: cast(StoreNode, node) for name, node in self.nodes.items()}
-        self.router = StoreRouter(snapshot, rings, nodes)
+        self.router, self._copiers = StoreRouter(snapshot, rings, nodes), {}
         if snapshot.stores.epoch != self.gate.epoch.number:
             self.tags = Tags()
         self.gate.apply(snapshot.stores, snapshot.lease)
@@ -126,6 +136,8 @@ class StorePool(Pool):
 
     def sweep(self, now: float) -> None:
         Pool.sweep(self, now)
+        for node in self.router.nodes.values():
+            node.shunned = max(0, node.shunned - 1)
         self.gate.resume()
 
     @property

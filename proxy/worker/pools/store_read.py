@@ -85,7 +85,8 @@ class Read(KeyCommand):
             self._send(node, dialect.get_command(self.key))
 
     def on_failure(self, failure: Failure) -> None:
-        self._try_next(as_client_sees(failure))
+        if not self._fail_over(failure):
+            self._try_next(as_client_sees(failure))
 
     def on_reply(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         dialect, reply = self.pool.dialect, source.decode(data, start, end)

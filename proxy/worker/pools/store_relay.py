@@ -1,6 +1,5 @@
 """Any command for the node that has its keys. It goes on to its end if the client leaves."""
 
-import asyncio
 from enum import Enum, auto
 from time import perf_counter
 from typing import Final
@@ -11,15 +10,12 @@ from proxy.ipc.messages import Receipt
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.receivers import Source
-from proxy.worker.pools.store_command import BRIEF_WAIT, as_client_sees
+from proxy.worker.pools.store_command import BRIEF_WAIT, RING_WAIT, as_client_sees
 from proxy.worker.pools.store_steps import DELETES, READS, REPLACES, Effect, Overtaken, Steps
+from proxy.worker.pools.tasks import start_task
 
-# How long a write waits for every instance to have a new ring. A silent one is given up on sooner.
-RING_WAIT: Final = 8.0
 # How often a command is tried whose key changes between a look at it and the command.
 MAX_ATTEMPTS: Final = 50
-
-_running: Final[set[asyncio.Task[None]]] = set()
 
 
 class Outcome(Enum):
@@ -80,16 +76,15 @@ class Relay(Steps):
             if self.writes or not self._wait(now, BRIEF_WAIT):
                 self._fail(failures.BEHIND)
         else:
-            self._epoch = epoch = gate.epoch
-            epoch.open += 1
-            if self.writes:
-                gate.written_epoch = epoch.number
-            if is_moving or self.takes_steps():
+            self._enter_epoch()
+            if is_moving or self.takes_steps() or (self.is_replicated and self._may_meet_claims()):
                 self.on_detour()
-                _running.add(task := asyncio.create_task(self._take_steps()))
-                task.add_done_callback(_running.discard)
+                start_task(self._take_steps())
             else:
                 self._send(self._primary, self.command_for(self._primary))
+
+    def _may_meet_claims(self) -> bool:
+        return False
 
     def _searches(self) -> bool:
         return self.effect is READS and not (self.has_several or self.uses_whole_tags())
@@ -103,11 +98,15 @@ class Relay(Steps):
                     return self._take(found[0], found[1])
             await self.conclude()
         except NodeError as error:
-            self._fail(as_client_sees(error.failure))
+            self._on_step_failed(error.failure)
         except Overtaken:
             self._leave_epoch()
             self._waiting_since = 0.0
             self.route(perf_counter())
+
+    def _on_step_failed(self, failure: Failure) -> None:
+        """The command itself has not been sent."""
+        self._fail(as_client_sees(failure))
 
     async def _fetch(self) -> bool:
         """False if the key has not moved, but can be read where it is."""
@@ -138,19 +137,24 @@ class Relay(Steps):
 
     def _on_answered(self, now: float) -> None:
         self.answered_at = now
-        if not self.writes or self._is_awaited(now):
+        if not self.writes:
             self._end()
+        elif self._is_awaited(now):
+            self._on_written()
         elif self.drops_keys_in_doubt():  # A key may have moved on, and this copy must not return.
             self._invalidate(self.keys(), failures.BEHIND)
         else:
             self.on_detour()
             self._judge_late_change(now)
 
+    def _on_written(self) -> None:
+        self._end()
+
     def _judge_late_change(self, now: float) -> None:
         """A list or a counter is not deleted on a doubt. The next lease shows if it has moved."""
         gate = self.pool.gate
         if self._is_awaited(now):
-            self._end()
+            self._on_written()
         elif now < gate.lease:
             router, node = self.pool.router, self._primary
             self._invalidate(
@@ -182,6 +186,13 @@ class Relay(Steps):
             take(Receipt(failure=failure))
         for key in keys:
             pool.context.outbox.invalidate(pool.name, key, take, self._primary.id, bool(failure))
+
+    def _enter_epoch(self) -> None:
+        gate = self.pool.gate
+        self._epoch = epoch = gate.epoch
+        epoch.open += 1
+        if self.writes:
+            gate.written_epoch = epoch.number
 
     def _leave_epoch(self) -> None:
         epoch, self._epoch = self._epoch, None

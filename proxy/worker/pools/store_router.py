@@ -1,5 +1,6 @@
 """Finding the stores that may hold a key, by one snapshot."""
 
+from proxy.ipc.places import Places, ReplicaMap
 from proxy.ipc.snapshots import Snapshot
 from proxy.worker.pools.store_link import StoreNode
 from ring import Ring
@@ -17,6 +18,13 @@ class StoreRouter:
         self.has_tags = bool(self.ring.hash_tag)
         self._lookup = self.ring.lookup
         self._by_number = [nodes[name] for name in self.ring.names]
+        rings_in_use = [(rings[view.fingerprint], view) for view in snapshot.rings]
+        self.replicas: ReplicaMap | None = None
+        if any(view.replicas > 1 for view in snapshot.rings):
+            admitted = [name for name, node in nodes.items() if not node.unadmitted]
+            self.replicas = ReplicaMap(rings_in_use, self.stores, admitted)
+        # Each key is on its owner, and no other node need be asked for it.
+        self.is_settled = self.before is None and not (self.stores.away or self.stores.lacking)
 
     def owner(self, key: bytes) -> StoreNode:
         return self._by_number[self._lookup.number(key)]
@@ -25,12 +33,41 @@ class StoreRouter:
         """What is hashed of a key: its hash tag, or else all of it."""
         return self._lookup.hashed_part(key)
 
-    def place(self, key: bytes, apart: bool) -> StoreNode | None:
-        """The node that takes a key's writes. None if it has none or, with `apart`, is moving."""
+    def place(self, key: bytes, writes: bool, apart: bool) -> StoreNode | None:
+        """The node to ask. None if there is none or, with `apart`, others may have the key."""
+        if self.replicas is not None and not self.is_empty:
+            return self._replica(self.replicas, key, writes, apart)
         if self.before is None:
             return None if self.is_empty else self.owner(key)
         primary, others = (None, []) if self.is_empty else self.holders(key)
         return None if apart and others else primary
+
+    def _replica(
+        self, replicas: ReplicaMap, key: bytes, writes: bool, apart: bool
+    ) -> StoreNode | None:
+        if self.is_settled:
+            owner = self.owner(key)
+            if writes or (owner.usable and not owner.shunned):
+                return owner
+        places = replicas.of(key)
+        node = self.nodes.get(places.primary) if writes else self._reader(places)
+        return None if apart and node is not None and self.sources(places, node) else node
+
+    def _reader(self, places: Places) -> StoreNode | None:
+        usable = self.usable(places.names)
+        for node in usable:
+            if not node.shunned:
+                return node
+        return usable[0] if usable else self.nodes.get(places.primary)
+
+    def usable(self, names: list[str]) -> list[StoreNode]:
+        return [node for name in names if (node := self.nodes[name]).usable]
+
+    def sources(self, places: Places, asked: StoreNode) -> list[StoreNode]:
+        """The replicas that may have a key which this one lacks."""
+        if places.names.index(asked.name) < places.complete:
+            return []
+        return [node for node in self.usable(places.names) if node is not asked]
 
     def holders(self, key: bytes) -> tuple[StoreNode | None, list[StoreNode]]:
         """During a transition: the node that takes a key's writes, if there is one
@@ -52,5 +89,7 @@ class StoreRouter:
     def may_hold(self, node: StoreNode, key: bytes) -> bool:
         if self.is_empty:
             return True
+        if self.replicas is not None:
+            return self.place(key, True, False) is node
         primary, others = (self.owner(key), []) if self.before is None else self.holders(key)
         return any(each and each.id == node.id for each in [primary, *others])

@@ -13,12 +13,11 @@ from typing import Final
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.base import StoreConnection
+from proxy.net.stores.copying import MAX_BATCH_KEYS
 from proxy.net.stores.moving import move
 from proxy.worker.pools.store_command import KeyCommand
 from proxy.worker.pools.store_gate import Epoch
 from proxy.worker.pools.store_link import StoreNode
-
-BATCH_KEYS: Final = 200
 
 
 class Effect(Enum):
@@ -114,8 +113,8 @@ class Steps(KeyCommand):
     async def _clear(self, other: StoreNode, keys: list[bytes]) -> None:
         """See to it that a node other than the primary will never serve these keys."""
         try:
-            for start in range(0, len(keys), BATCH_KEYS):
-                await self._fetch_from(other, keys[start : start + BATCH_KEYS])
+            for start in range(0, len(keys), MAX_BATCH_KEYS):
+                await self._fetch_from(other, keys[start : start + MAX_BATCH_KEYS])
             return
         except NodeError as error:
             # A write that is bound to fail does not cost the key its old value.

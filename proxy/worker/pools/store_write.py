@@ -13,11 +13,12 @@ from proxy.net.stores.dialect import Item
 from proxy.net.stores.receivers import Source
 from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_pool import Caller
-from proxy.worker.pools.store_relay import MAX_ATTEMPTS, Outcome, Relay
+from proxy.worker.pools.store_relay import MAX_ATTEMPTS, Outcome
+from proxy.worker.pools.store_replicated import Replicated
 from proxy.worker.pools.store_steps import CHANGES, DELETES, REPLACES
 
 
-class Write(Relay):
+class Write(Replicated):
     """Unless it fails, it ends with an `outcome`."""
 
     __slots__ = ("value", "flags", "_seconds", "_condition", "_caller")
@@ -32,7 +33,9 @@ class Write(Relay):
         caller: Caller,
     ) -> None:
         """A `value` of None deletes. `condition` says whether what the key has may be replaced."""
-        Relay.__init__(self, key, CHANGES if condition else DELETES if value is None else REPLACES)
+        Replicated.__init__(
+            self, key, CHANGES if condition else DELETES if value is None else REPLACES
+        )
         self.value, self.flags = value, flags
         self._seconds, self._condition, self._caller = seconds, condition, caller
 
@@ -50,7 +53,13 @@ class Write(Relay):
         if type(reply) is not Failure:
             return self._on_answered(source.heard_at)
         self._primary.counters.count_error(reply.reason)
-        self.on_failure(reply) if self.value is None else self._fail(reply)
+        if self.value is None:
+            self.on_failure(reply)
+        elif self.is_replicated:  # memcached has dropped the old value.
+            self.failure = reply
+            self._on_answered(source.heard_at)
+        else:
+            self._fail(reply)
 
     def drops_keys_in_doubt(self) -> bool:
         return True
@@ -61,7 +70,7 @@ class Write(Relay):
     async def conclude(self) -> None:
         condition = self._condition
         if condition is None:
-            return await Relay.conclude(self)
+            return await Replicated.conclude(self)
         new = None if self.value is None else Item(self.value, self._seconds, self.flags)
         for attempt in range(MAX_ATTEMPTS):
             with self._using(self._primary):

@@ -7,14 +7,14 @@ from proxy.net.failures import Cause, Failure
 from proxy.worker.exchanges.failures import answer_to
 from proxy.worker.exchanges.native.pipeline import LARGE, Pipeline
 from proxy.worker.pools.store_link import StoreNode
-from proxy.worker.pools.store_relay import Relay
+from proxy.worker.pools.store_replicated import Replicated
 from proxy.worker.pools.store_steps import Effect
 
 LOAD_BITS: Final = 12
 _ANSWERED: Final = 200  # Metrics count by HTTP's statuses.
 
 
-class Call(Relay):
+class Call(Replicated):
     """A subclass's `read_reply` sets `reply`."""
 
     __slots__ = (
@@ -30,7 +30,7 @@ class Call(Relay):
     )
 
     def __init__(self, pipeline: Pipeline, key: bytes, effect: Effect) -> None:
-        Relay.__init__(self, key, effect)
+        Replicated.__init__(self, key, effect)
         self.pipeline = pipeline
         self.reply = b""
         self.slot = self.sent = self.received = self._load = 0
@@ -45,10 +45,11 @@ class Call(Relay):
         """A write has been sent, so its bytes are not needed again."""
 
     def _send(self, node: StoreNode, command: bytes) -> None:
-        Relay._send(self, node, command)
+        Replicated._send(self, node, command)
         if self.writes:
             self._sent = b""
-            self.let_go()
+            if not self.is_replicated:
+                self.let_go()
 
     def start(self, size: int) -> None:
         """`size` is that of the client's command."""

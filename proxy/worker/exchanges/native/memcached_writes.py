@@ -189,6 +189,10 @@ class MetaCall(_Careful):
             return self._meta.reply([b"EN"], b"", 0)
         return error_for(failure)
 
+    def leaves_no_copy(self) -> bool:
+        """Whoever first reads an item that is marked as stale wins the right to refill it."""
+        return b"I" in self._meta.flags
+
     def is_careful(self) -> bool:
         return self._meta.verb not in (b"mg", b"me") and self.effect is not REPLACES
 

@@ -64,14 +64,12 @@ class Spread:
         """Send some of the keys on their way, or all."""
         pool, keys = self.pipeline.pool, self.keys
         router = pool.router
-        apart = (
-            router.before is not None and len(keys) <= MAX_APART and self.sets_moving_keys_apart()
-        )
+        apart = not router.is_settled and len(keys) <= MAX_APART and self.sets_moving_keys_apart()
         parts: list[Part] = []
         by_node: dict[StoreNode | None, Part] = {}
         for number in range(len(keys) if indexes is None else len(indexes)):
             index = number if indexes is None else indexes[number]
-            node = router.place(keys[index], apart)
+            node = router.place(keys[index], self._writes, apart)
             part = None if apart and node is None else by_node.get(node)
             if part is None:
                 parts.append(part := Part(self, keys[index]))
