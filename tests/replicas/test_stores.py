@@ -104,7 +104,14 @@ def test_changes_are_warm_and_leave_no_stray_copy(run, kind):
 
 
 def test_a_node_that_returns_whole_serves_nothing_older(run, kind):
-    pool = ZonedPool(run, kind, "ac", health={"timeout": 0.5}, store={"move_rate": 20})
+    pool = ZonedPool(
+        run,
+        kind,
+        "ac",
+        health={"timeout": 0.5},
+        upstream={"connect_timeout": 0.5},
+        store={"move_rate": 20},
+    )
     write_all(pool.proxy, b"old")
     pool.stores["a"].freeze()
     write_all(pool.proxy, b"new", KEYS[:100])
@@ -138,10 +145,12 @@ def test_counters_raced_through_two_instances_are_exact_on_both_replicas(run, ki
     write_all(pool.proxy, b"100000", keys)
     batch = b"".join(resp(f"INCR {k}") if is_redis else f"incr {k} 1\r\n".encode() for k in keys)
 
+    replies = []
+
     def count(proxy):
         with proxy.talk() as talk:
             for _ in range(60):
-                talk.say(batch)
+                replies.extend(talk.say(batch).split())
 
     threads = [threading.Thread(target=count, args=[p]) for p in (pool.first, pool.second) * 3]
     for thread in threads:
@@ -149,6 +158,7 @@ def test_counters_raced_through_two_instances_are_exact_on_both_replicas(run, ki
     pool.add("e")
     for thread in threads:
         thread.join()
+    assert list(Counter(replies).values()) == [4] * 360
     assert pool.is_exact(keys)
     assert [list(pool.copies(key).values()) for key in keys] == [[b"100360"] * 2] * 4
 

@@ -30,7 +30,7 @@ def describe_change(old: Membership, new: Membership) -> str:
         elif node.keys and node.keys != was.keys:
             parts.append(f"chose to {node.keys} the keys of {name}")
     if old.replicas != new.replicas:
-        parts.append(f"changed the number of replicas from {old.replicas} to {new.replicas}")
+        parts.append(f"set the number of replicas to {new.replicas}")
     if old.doubts != new.doubts:
         parts.append("a write may have gone uncopied" if new.doubts else "compared the replicas")
     if old.transition and new.transition and new.transition.copied and old.ring == new.ring:

@@ -112,5 +112,7 @@ class Copier:
     def _check(self) -> None:
         if perf_counter() >= self._gate.lease:
             raise NodeError(failures.BEHIND)
-        if not (self._primary.usable and self._secondary.usable):
+        primary, secondary = self._primary, self._secondary
+        are_same = primary.link is self._from and secondary.link is self._to
+        if not (are_same and primary.usable and secondary.usable):
             raise NodeError(failures.NO_NODE)

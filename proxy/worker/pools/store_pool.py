@@ -65,7 +65,7 @@ class StorePool(Pool):
         Pool.__init__(self, name, context)
         self.gate = StoreGate()
         self.tags = Tags()
-        self._copiers: dict[StoreNode, dict[str, Copier]] = {}
+        self._copiers: dict[StoreNode, dict[StoreNode, Copier]] = {}
 
     def take_key(self, name: bytes) -> bytes:
         """The key under which a client's name is stored. Raise NodeError if there can be none."""
@@ -93,12 +93,12 @@ class StorePool(Pool):
         command.pool = self
         command.route(now)
 
-    def copier(self, primary: StoreNode, secondary: str) -> Copier:
+    def copier(self, primary: StoreNode, secondary: StoreNode) -> Copier:
         copiers = self._copiers.get(primary)
         if copiers is None:
             self._copiers[primary] = copiers = {}
         if secondary not in copiers:
-            copiers[secondary] = Copier(self, self.gate, primary, self.router.nodes[secondary])
+            copiers[secondary] = Copier(self, self.gate, primary, secondary)
         return copiers[secondary]
 
     async def flush(self) -> None:

@@ -22,9 +22,17 @@ from proxy.worker.pools.tasks import start_task
 
 
 class Replicated(Relay, CopyWaiter):
-    __slots__ = ("_is_uncopied", "_copies_due", "_copy_failure", "_routed_at", "_written_by")
+    __slots__ = (
+        "_is_uncopied",
+        "_copies_due",
+        "_copy_failure",
+        "_routed_at",
+        "_written_by",
+        "_router",
+    )
 
-    # These from when a write is routed.
+    _router: StoreRouter  # of the epoch that it is in, which may no longer be the latest
+    # These from when a write is routed:
     _routed_at: float
     _written_by: StoreLink
     _copies_due: int
@@ -41,6 +49,7 @@ class Replicated(Relay, CopyWaiter):
     # Before the primary is asked.
 
     def _find_replicas(self, router: StoreRouter, now: float) -> bool:
+        self._router = router
         if not Relay._find_replicas(self, router, now):
             return False
         if not self.writes:
@@ -52,7 +61,7 @@ class Replicated(Relay, CopyWaiter):
         return self._can_write(router, self._places(self.key), now)
 
     def _places(self, key: bytes) -> Places:
-        replicas = self.pool.router.replicas
+        replicas = self._router.replicas
         return Places([], [], [], 0) if replicas is None else replicas.of(key)
 
     def _can_write(self, router: StoreRouter, places: Places, now: float) -> bool:
@@ -97,7 +106,7 @@ class Replicated(Relay, CopyWaiter):
 
     def _may_meet_claims(self) -> bool:
         """Those of a pull; or, if the primary stands in, those of copies that never came."""
-        view = self.pool.router.stores
+        view = self._router.stores
         if not (self.writes and (view.is_repairing or view.away)):
             return False
         return view.is_repairing or any(self._places(key).others for key in self.keys())
@@ -163,14 +172,13 @@ class Replicated(Relay, CopyWaiter):
         pool, primary = self.pool, self._primary
         if not self.is_replicated:
             return self._end()
-        is_usual = self._epoch is pool.gate.epoch and primary.link is self._written_by
-        if not is_usual or self._may_meet_claims() or self.leaves_no_copy():
+        if primary.link is not self._written_by or self._may_meet_claims() or self.leaves_no_copy():
             return start_task(self._settle())
         self._copies_due, self._copy_failure = 1, None
         for key in self.keys():
             for name in self._places(key).secondaries:
                 self._copies_due += 1
-                pool.copier(primary, name).add(key, self)
+                pool.copier(primary, self._router.nodes[name]).add(key, self)
         self.on_copied(None)
 
     def on_copied(self, failure: Failure | None) -> None:
@@ -253,7 +261,7 @@ class Replicated(Relay, CopyWaiter):
             copies = Countdown(sum(len(each.secondaries) for each in places.values()))
             for key, each in places.items():
                 for name in each.secondaries:
-                    self.pool.copier(self._primary, name).add(key, copies)
+                    self.pool.copier(self._primary, self._router.nodes[name]).add(key, copies)
             try:
                 await copies.wait()
             except NodeError as error:
@@ -268,17 +276,16 @@ class Replicated(Relay, CopyWaiter):
 
     async def _delete_from(self, names: dict[bytes, list[str]]) -> None:
         """Have each key deleted from its nodes, now or before they are next used."""
-        pool = self.pool
-        by_node: dict[StoreNode, list[bytes]] = {}
+        by_name: dict[str, list[bytes]] = {}
         for key, some in names.items():
             for name in some:
-                if (node := pool.router.nodes.get(name)) is not None:
-                    by_node.setdefault(node, []).append(key)
-        for node, keys in by_node.items():
-            if not (node.usable and await _has_deleted(node, keys)):
+                by_name.setdefault(name, []).append(key)
+        for name, keys in by_name.items():
+            pool, node, store = self.pool, self._router.nodes[name], self._router.ids[name]
+            if not (node.usable and node.id == store and await _has_deleted(node, keys)):
                 hints = Countdown(len(keys))
                 for key in keys:
-                    pool.context.outbox.invalidate(pool.name, key, hints.on_receipt, node.id)
+                    pool.context.outbox.invalidate(pool.name, key, hints.on_receipt, store)
                 await hints.wait()
 
     async def _pause(self) -> bool:
@@ -292,6 +299,7 @@ class Replicated(Relay, CopyWaiter):
                 return False
             await pause.wait()
             if perf_counter() < gate.lease and not (gate.view.holds_writes or gate.view.is_behind):
+                self._router = self.pool.router
                 self._enter_epoch()
                 return True
 

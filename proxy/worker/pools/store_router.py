@@ -13,6 +13,7 @@ class StoreRouter:
         self.ring = rings[snapshot.ring.fingerprint]
         self.before = rings[snapshot.before.fingerprint] if snapshot.before else None
         self.nodes = nodes
+        self.ids = {name: view.id for name, view in snapshot.nodes.items()}  # A node's may change.
         self.stores = snapshot.stores
         self.is_empty = not self.ring.names
         self.has_tags = bool(self.ring.hash_tag)
