@@ -14,7 +14,6 @@ from config.types import (
     Model,
     NotBoolean,
     NoVariables,
-    not_a_switch,
     split_at,
 )
 
@@ -58,7 +57,6 @@ AddressText = Annotated[
 Zone = Annotated[
     str,
     BeforeValidator(lambda zone: str(zone) if type(zone) is int else zone),
-    not_a_switch("write the zone's name, or leave it out"),
     Field(min_length=1, max_length=64),
     NoVariables,
     AfterValidator(_check_name),

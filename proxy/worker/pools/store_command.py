@@ -130,7 +130,16 @@ class KeyCommand(Command):
             for key in self.keys():
                 for source in router.sources(replicas.of(key), node):
                     self._others.setdefault(source, []).append(key)
+        if node.usable and not all(source.usable for source in self._others):
+            return self._await_failover(now)
         return not (node.is_due and not self.writes and self._wait(now, BRIEF_WAIT))
+
+    def _await_failover(self, now: float) -> bool:
+        """Wait until a replica that is out is back, or is marked as away. Always False."""
+        self._failovers += 1
+        if self.pool.router.stores.is_stuck or not self._wait(now, 0.0):
+            self._fail(failures.NO_FAILOVER)
+        return False
 
     def _fail_over(self, failure: Failure) -> bool:
         """A replica is out. Try another now, or again once that is known; False if it is no use."""

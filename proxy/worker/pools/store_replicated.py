@@ -72,12 +72,8 @@ class Replicated(Relay, CopyWaiter):
         if are_usable:
             return True
         if router.usable(places.names):
-            self._failovers += 1
-            if router.stores.is_stuck or not self._wait(now, 0.0):
-                self._fail(failures.NO_FAILOVER)
-        elif not (
-            any(router.nodes[n].is_due for n in places.names) and self._wait(now, BRIEF_WAIT)
-        ):
+            return self._await_failover(now)
+        if not (any(router.nodes[n].is_due for n in places.names) and self._wait(now, BRIEF_WAIT)):
             self._fail_with_no_replica()
         return False
 

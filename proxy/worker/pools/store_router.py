@@ -65,10 +65,11 @@ class StoreRouter:
         return [node for name in names if (node := self.nodes[name]).usable]
 
     def sources(self, places: Places, asked: StoreNode) -> list[StoreNode]:
-        """The replicas that may have a key which this one lacks."""
+        """The replicas that may have a key which this one lacks, unless they are out and away."""
         if places.names.index(asked.name) < places.complete:
             return []
-        return [node for node in self.usable(places.names) if node is not asked]
+        nodes = [self.nodes[name] for name in places.names if name != asked.name]
+        return [node for node in nodes if node.usable or node.name not in self.stores.away]
 
     def holders(self, key: bytes) -> tuple[StoreNode | None, list[StoreNode]]:
         """During a transition: the node that takes a key's writes, if there is one
