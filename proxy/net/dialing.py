@@ -38,6 +38,7 @@ class Login:
     stamped_prefix: bytes | None = None  # the prefix of the keys, if the store has a stamp under it
     is_resp3: bool = False
     needs_multi: bool = False
+    needs_dump: bool = False
 
 
 class Dialer:

@@ -7,7 +7,7 @@ bytes, and a slice or a sum always makes a copy.
 from typing import Final
 
 from librt.strings import BytesWriter, read_u64_le
-from mypy_extensions import i64, u64
+from mypy_extensions import i64, u8, u64
 
 TAB: Final = 9
 LF: Final = 10
@@ -93,6 +93,13 @@ def number_in(data: bytes, start: i64, end: i64) -> int:
 def _long_number(data: bytes, start: i64, end: i64) -> int:
     """`int` refuses thousands of digits, even if they are leading zeros."""
     return int(data[start:end].lstrip(b"0")[:100] or b"0")
+
+
+def write_number(out: BytesWriter, number: i64) -> None:
+    """In decimal. It must not be negative."""
+    if number >= 10:
+        write_number(out, number // 10)
+    out.append(u8(ZERO + number % 10))
 
 
 def cut(data: bytes, start: i64, end: i64, likely: bytes) -> bytes:

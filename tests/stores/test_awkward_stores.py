@@ -77,7 +77,7 @@ async def test_a_swap_that_memcached_refuses_leaves_a_newer_value(
             swaps = [(key, token, Item(bytes(size))), (key, claim, Item(b"fits"))]
             refused, overtaken = await mover.swap(swaps)
             assert (words in str(NodeError(refused)).lower(), overtaken) == (True, False)
-            assert await mover.export([key]) == [Item(b"newer")]
+            assert [item.value for item in await mover.export([key])] == [b"newer"]
 
 
 @pytest.mark.parametrize("options", [[], ["-M"]])

@@ -1,5 +1,6 @@
 """What the proxy itself asks of a store, whichever its protocol."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Final, Self
@@ -9,6 +10,7 @@ from proxy.net.connection import Turn
 from proxy.net.dialing import Dialer, Endpoint, Login
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.dialect import Dialect, Item
+from proxy.net.stores.dialogue import Steps, converse
 from proxy.net.stores.pipelined import BATCH_TIMEOUT, Pipelined
 
 # The proxy's own keys follow the prefix with this, which no client's key may contain.
@@ -31,6 +33,7 @@ class StoreConnection(Pipelined):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
         self.run = ""  # differs each time that the server is started
+        self._nonce, self._tokens = secrets.token_hex(8), 0
         self._way: tuple[Dialer, Endpoint, float]
 
     @classmethod
@@ -50,6 +53,10 @@ class StoreConnection(Pipelined):
         if login.stamped_prefix is not None:
             connection._count_command = cls.count_command(login.stamped_prefix + COUNT)
         return connection
+
+    def new_token(self) -> bytes:
+        self._tokens += 1
+        return f"{self._nonce}{self._tokens}".encode()
 
     async def open_beside(self, protocol: type["StoreConnection"]) -> "StoreConnection":
         """Another connection to this very run of the server, unless this one closes first."""
@@ -76,6 +83,9 @@ class StoreConnection(Pipelined):
     async def holds(self, keys: Sequence[bytes]) -> list[bool]:
         replies = await self.ask([self.holds_command(key) for key in keys])
         return [self.says_held(reply) for reply in replies]
+
+    async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
+        return await converse(self.exporting(list(keys))) if keys else []
 
     # What each protocol supplies.
 
@@ -137,13 +147,13 @@ class StoreConnection(Pipelined):
         """Call before a command that changes keys which may be moving here."""
         raise NotImplementedError
 
-    async def pin(self, keys: Sequence[bytes]) -> list[bytes | Failure]:
-        """A token for each key, with or without a value. It lasts until an `overwrite`."""
+    def pinning(self, keys: list[bytes]) -> Steps[list[bytes | Failure]]:
+        """A token for each key, with or without a value. It lasts until the key is overwritten."""
         raise NotImplementedError
 
-    async def overwrite(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
-        """As `swap`, with the tokens of `pin`. A key that is refused may lose its value."""
+    def overwriting(self, swaps: list[Swap]) -> Steps[list[bool | Failure]]:
+        """As `swap`, with the tokens of `pinning`. A key that is refused may lose its value."""
         raise NotImplementedError
 
-    async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
+    def exporting(self, keys: list[bytes]) -> Steps[list[Item | None]]:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.base import StoreConnection, Swap
 from proxy.net.stores.dialect import Item
+from proxy.net.stores.dialogue import Question, Steps, meanings
 
 MAX_BATCH_KEYS: Final = 200
 MAX_BATCH_BYTES: Final = 8 << 20
@@ -40,13 +41,13 @@ def largest_of(items: list[Item | None]) -> int:
     return largest
 
 
-async def copy(
+def copying(
     keys: list[bytes],
     primary: StoreConnection,
     secondary: StoreConnection,
     batches: Batches,
     check: Callable[[], None],
-) -> Failure | None:
+) -> Steps[Failure | None]:
     """Give a secondary what its primary has for these keys now, or something later.
 
     A key is pinned before the primary is read, and the first to overwrite it spends the pin. So
@@ -57,8 +58,8 @@ async def copy(
     refusal: Failure | None = None
     seen: dict[bytes, bytes | None] = {}
     for attempt in range(MAX_ATTEMPTS):
-        tokens = await secondary.pin(keys)
-        items = await primary.export(keys)
+        tokens = yield from secondary.pinning(keys)
+        items = yield from primary.exporting(keys)
         batches.note(largest_of(items))
         check()
         swaps: list[Swap] = []
@@ -70,29 +71,39 @@ async def copy(
                 refusal = token
                 refused.append(keys[index])
         beaten: dict[bytes, Item | None] = {}
-        for index, result in enumerate(await secondary.overwrite(swaps)):
+        results = (yield from secondary.overwriting(swaps)) if swaps else []
+        for index, result in enumerate(results):
             if isinstance(result, Failure):
                 refusal = result
                 refused.append(swaps[index][0])
             elif not result:
                 beaten[swaps[index][0]] = swaps[index][2]
         if refused:
-            await secondary.delete(refused)
-        keys = await _unsettled(beaten, secondary, seen) if beaten and attempt else list(beaten)
+            yield from _deleting(refused, secondary)
+        keys = list(beaten)
+        if keys and attempt:
+            keys = _unsettled(beaten, (yield from secondary.exporting(keys)), seen)
         if not keys:
             return refusal
     raise NodeError(failures.CONTENDED)
 
 
-async def _unsettled(
-    beaten: dict[bytes, Item | None], secondary: StoreConnection, seen: dict[bytes, bytes | None]
+def _deleting(keys: list[bytes], store: StoreConnection) -> Steps[None]:
+    commands = b"".join([store.dialect.delete_command(key) for key in keys])
+    for reply in meanings(store, (yield Question(store, commands, len(keys), True))):
+        if isinstance(reply, Failure):
+            raise NodeError(reply)
+
+
+def _unsettled(
+    beaten: dict[bytes, Item | None], found: list[Item | None], seen: dict[bytes, bytes | None]
 ) -> list[bytes]:
     """Once we have lost twice, every pin is younger than our call, so any copy that lands will do.
 
     Without this, each of a hot key's many writers would have to win a round.
     """
     keys = []
-    for key, item in zip(beaten, await secondary.export(list(beaten)), strict=True):
+    for key, item in zip(beaten, found, strict=True):
         value, ours = _value(item), _value(beaten[key])
         if key not in seen or (value == seen[key] and value != ours):
             keys.append(key)

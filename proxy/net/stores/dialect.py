@@ -1,17 +1,18 @@
 """How the commands that clients' requests need are spelled for a kind of store."""
 
-from dataclasses import dataclass
 from typing import Any
 
 
-@dataclass(frozen=True)
 class Item:
     """A stored value with all that a move must keep. `seconds` is None if it never expires."""
 
-    value: bytes
-    seconds: float | None = None
-    flags: int = 0
-    is_dump: bool = False  # The value is Redis's serialisation of a type other than a string.
+    def __init__(
+        self, value: bytes, seconds: float | None = None, flags: int = 0, is_dump: bool = False
+    ) -> None:
+        self.value = value
+        self.seconds = seconds
+        self.flags = flags
+        self.is_dump = is_dump  # The value is Redis's serialisation of a type other than a string.
 
 
 class Dialect:

@@ -8,30 +8,31 @@ from dataclasses import replace
 from typing import Any, ClassVar, Final
 from urllib.parse import unquote_to_bytes
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
+from proxy.net.stores import memcached_copies
 from proxy.net.stores.base import ABSENT, RESERVED, StoreConnection, Swap
 from proxy.net.stores.dialect import Dialect, Item
+from proxy.net.stores.dialogue import Steps
 from proxy.net.stores.memcached_binary import MemcachedBinary
-from proxy.net.stores.memcached_rules import run_in
+from proxy.net.stores.memcached_rules import CLAIM_SECONDS, run_in
 from proxy.net.stores.memcached_text import (
     MemcachedDialect,
     Reply,
     classic_swap,
     meta_command,
-    meta_swap,
     read_reply,
+    write_swap,
 )
 from proxy.net.stores.pipelined import BATCH_TIMEOUT
 from proxy.protocols.memcached.replies import MAX_LINE, measure
 from proxy.protocols.scanning import is_printable
 
-# A claim that its mover has abandoned goes away by itself.
-CLAIM_SECONDS: Final = 30
 # Before this, meta commands took no binary keys, and answered OK rather than HD.
 OLDEST_VERSION: Final = (1, 6, 13)
 
@@ -119,7 +120,9 @@ class Memcached(StoreConnection):
     def swap_command(key: bytes, token: bytes, item: Item | None) -> bytes:
         if item is not None and is_printable(key):
             return classic_swap(key, token, item)
-        return meta_swap(key, token, item)
+        out = BytesWriter()
+        write_swap(out, key, token, item)
+        return out.getvalue()
 
     @staticmethod
     def has_swapped(reply: Reply) -> bool:
@@ -228,28 +231,14 @@ class Memcached(StoreConnection):
     async def void_claims(self, keys: Sequence[bytes]) -> None:
         """A set or a delete does that itself. Other commands must mind the placeholder."""
 
-    async def pin(self, keys: Sequence[bytes]) -> list[bytes | Failure]:
-        """An absent key gets a placeholder, or a set and a delete would leave its token good."""
-        commands = [meta_command(b"mg", key, b" c u N%d" % CLAIM_SECONDS) for key in keys]
-        return [
-            reply.flags[b"c"] if isinstance(reply, Reply) else reply or store_error("out of memory")
-            for reply in await self.ask(commands, tolerant=True)
-        ]
+    def pinning(self, keys: list[bytes]) -> Steps[list[bytes | Failure]]:
+        return memcached_copies.pinning(self, keys)
 
-    async def overwrite(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
-        commands = [meta_swap(key, token, item) for key, token, item in swaps]
-        replies = await self.ask(commands, tolerant=True, writes=True)
-        return [reply if type(reply) is Failure else self.has_swapped(reply) for reply in replies]
+    def overwriting(self, swaps: list[Swap]) -> Steps[list[bool | Failure]]:
+        return memcached_copies.overwriting(self, swaps)
 
-    async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
-        items: list[Item | None] = []
-        for reply in await self.ask([meta_command(b"mg", key, b" v f t u") for key in keys]):
-            # One that a client has marked as stale would arrive as fresh.
-            is_void = reply is None or reply.is_placeholder or b"X" in reply.flags
-            seconds = 0 if is_void else int(reply.flags[b"t"])
-            lifetime = None if seconds < 0 else seconds
-            items.append(Item(reply.value, lifetime, int(reply.flags[b"f"])) if seconds else None)
-        return items
+    def exporting(self, keys: list[bytes]) -> Steps[list[Item | None]]:
+        return memcached_copies.exporting(self, keys)
 
 
 async def _read_some(dump: asyncio.StreamReader, partial: bytes) -> bytes:

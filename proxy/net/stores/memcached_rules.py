@@ -7,6 +7,8 @@ from proxy.net.failures import Cause, Failure, store_error
 
 # memcached reads a longer lifetime as a date.
 THIRTY_DAYS: Final = 30 * 86400
+# A claim that its mover has abandoned goes away by itself.
+CLAIM_SECONDS: Final = 30
 
 
 def expiry(seconds: float | None) -> int:

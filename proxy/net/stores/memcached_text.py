@@ -11,7 +11,7 @@ from proxy.net.stores.base import ABSENT
 from proxy.net.stores.dialect import Dialect, Item
 from proxy.net.stores.memcached_rules import expiry, refusal
 from proxy.protocols.memcached.replies import is_placeholder, is_value
-from proxy.protocols.scanning import SPACE, index_of, is_printable, line_end
+from proxy.protocols.scanning import SPACE, index_of, is_printable, line_end, write_number
 
 _CODES: Final = frozenset([b"HD", b"NF", b"NS", b"EX", b"MN"])
 # The replies of the classic `cas` and `add`, as the meta commands spell them.
@@ -85,11 +85,23 @@ def meta_set(key: bytes, value: bytes, seconds: float | None, more: bytes = b"")
     return b"%b%b\r\n" % (line, value)
 
 
-def meta_swap(key: bytes, token: bytes, item: Item | None) -> bytes:
+def write_swap(out: BytesWriter, key: bytes, token: bytes, item: Item | None) -> None:
     if item is None:
-        return meta_command(b"md", key, b" C" + token)
-    condition = b"ME" if token == ABSENT else b"C" + token
-    return meta_set(key, item.value, item.seconds, b" F%d %b" % (item.flags, condition))
+        return write_meta(out, b"md", key, b" C" + token)
+    rest = BytesWriter()
+    rest.append(SPACE)
+    write_number(rest, len(item.value))
+    if item.seconds is not None:
+        rest.write(b" T")
+        write_number(rest, expiry(item.seconds))
+    if item.flags:
+        rest.write(b" F")
+        write_number(rest, item.flags)
+    rest.write(b" C" if len(token) else b" ME")
+    rest.write(token)
+    write_meta(out, b"ms", key, rest.getvalue())
+    out.write(item.value)
+    out.write(b"\r\n")
 
 
 def classic_swap(key: bytes, token: bytes, item: Item) -> bytes:

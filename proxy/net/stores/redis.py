@@ -1,7 +1,6 @@
 """A connection to Redis (6 and later). hiredis decodes the replies that the proxy has to read."""
 
 import re
-import secrets
 from collections.abc import Callable, Sequence
 from hashlib import sha1
 from typing import Any, ClassVar, Final
@@ -13,9 +12,11 @@ from mypy_extensions import i64
 from proxy.net.connection import Turn
 from proxy.net.dialing import Login
 from proxy.net.failures import Failure, NodeError, bad_reply, store_error, unfit
+from proxy.net.stores import redis_copies
 from proxy.net.stores import redis_scripts as lua
 from proxy.net.stores.base import ABSENT, RESERVED, StoreConnection, Swap
 from proxy.net.stores.dialect import Dialect, Item
+from proxy.net.stores.dialogue import Steps
 from proxy.net.stores.pipelined import BATCH_TIMEOUT
 from proxy.net.stores.redis_scripts import CLAIMED, OLD_CLAIM
 from proxy.protocols.resp.frames import BULK, INTEGER, command, is_null, measure
@@ -114,6 +115,8 @@ class Redis(StoreConnection):
             trials += [("GETRANGE", key, 0, 0), ("SET", key, "", "XX"), ("SCAN", "x")]
             trials.append(("EVAL", "return 1", 1, key))
             trials.append(("INCRBY", key, "x"))
+        if login.needs_dump:
+            trials += [("DUMP", key), ("RESTORE", key, "x", "")]
         if login.needs_multi:  # Were it refused, a transaction's commands would run one by one.
             trials += [("MULTI",), ("EXEC",)]
         replies = await self.ask(list(map(pack_command, trials)), timeout, tolerant=True)
@@ -166,7 +169,7 @@ class Redis(StoreConnection):
         return [(None if value is None else Item(value), _token(value)) for value in values]
 
     async def claim(self, keys: Sequence[bytes]) -> list[bytes | Failure | None]:
-        ours = secrets.token_bytes(8)
+        ours = self.new_token()
         commands = [pack_command(("EVAL", lua.CLAIM, 2, key, key + CLAIMED, ours)) for key in keys]
         replies = await self.ask(commands, tolerant=True)
         return [None if self.says_held(reply) else reply for reply in replies]
@@ -182,61 +185,21 @@ class Redis(StoreConnection):
     async def void_claims(self, keys: Sequence[bytes]) -> None:
         await self.ask([command([b"DEL", *[key + CLAIMED for key in keys]])])
 
-    async def pin(self, keys: Sequence[bytes]) -> list[bytes | Failure]:
-        ours, claims = secrets.token_bytes(8), [key + CLAIMED for key in keys]
-        replies = await self._for_each(lua.PIN, claims, [ours], len(keys), writes=False)
-        return [ours if type(reply) is int else reply for reply in replies]
+    def pinning(self, keys: list[bytes]) -> Steps[list[bytes | Failure]]:
+        return redis_copies.pinning(self, keys)
 
-    async def overwrite(self, swaps: Sequence[Swap]) -> list[bool | Failure]:
-        keys, arguments = [], []
-        for key, token, item in swaps:
-            keys += [key, key + CLAIMED]
-            if item is None:
-                arguments += [token, b"", b""]
-            else:
-                life = (b"+%d" if item.is_dump else b"%d") % _milliseconds(item)
-                arguments += [token, item.value, life]
-        replies = await self._for_each(lua.OVERWRITE, keys, arguments, len(swaps), writes=True)
-        return [reply if type(reply) is Failure else bool(reply) for reply in replies]
+    def overwriting(self, swaps: list[Swap]) -> Steps[list[bool | Failure]]:
+        return redis_copies.overwriting(self, swaps)
 
-    async def _for_each(
-        self, script: str, keys: list[bytes], arguments: list[bytes], count: int, writes: bool
-    ) -> list[Any]:
-        """Run a script that gives so many results. If it fails, that is each one."""
-        words = [b"EVAL", script.encode(), b"%d" % len(keys), *keys, *arguments]
-        (reply,) = await self.ask([command(words)], tolerant=True, writes=writes)
-        return [reply] * count if type(reply) is Failure else reply
-
-    async def export(self, keys: Sequence[bytes]) -> list[Item | None]:
-        """A string goes as it is, so that it can move to an older Redis."""
-        commands = [command([verb, key]) for key in keys for verb in (b"GET", b"PTTL")]
-        replies = await self.ask(commands, tolerant=True)
-        values = replies[::2]
-        for reply in replies:
-            if type(reply) is Failure and "WRONGTYPE" not in reply.text:
-                raise NodeError(reply)
-        others = [key for key, value in zip(keys, values, strict=True) if type(value) is Failure]
-        dumps = iter(await self.ask([command([b"DUMP", key]) for key in others]))
-        items: list[Item | None] = []
-        for value, milliseconds in zip(values, replies[1::2], strict=True):
-            is_dump = type(value) is Failure
-            value = next(dumps) if is_dump else value
-            seconds = None if milliseconds == -1 else milliseconds / 1000
-            is_live = value is not None and (seconds is None or seconds > 0)
-            items.append(Item(value, seconds, 0, is_dump) if is_live else None)
-        return items
-
-
-def _milliseconds(item: Item) -> int:
-    """0 if it never expires."""
-    return round((item.seconds or 0) * 1000)
+    def exporting(self, keys: list[bytes]) -> Steps[list[Item | None]]:
+        return redis_copies.exporting(self, keys)
 
 
 def _storing(item: Item | None) -> tuple[object, ...]:
     """The command that stores an item, less its key."""
     if item is None:
         return ()
-    milliseconds = _milliseconds(item)
+    milliseconds = redis_copies.milliseconds_of(item)
     if item.is_dump:
         return "RESTORE", milliseconds, item.value
     return ("SET", item.value, "PX", milliseconds) if milliseconds else ("SET", item.value)

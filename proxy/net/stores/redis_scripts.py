@@ -37,28 +37,31 @@ EVEN_IF_FULL: Final = "redis.call('DEL', KEYS[1] .. '-')"
 COUNT: Final = f"""
 if redis.call('GET', KEYS[1]) then {EVEN_IF_FULL} return redis.call('INCRBY', KEYS[1], 1) end"""
 # The keys are claims. A claim is shared by all who make it, and the first to overwrite ends it.
+# This script and the next give a result for each key, or only 1 if that is each one's.
 PIN: Final = f"""{EVEN_IF_FULL}
-local tokens = {{}}
+local call, tokens, all = redis.call, {{}}, 1
 for i, claim in ipairs(KEYS) do
-    tokens[i] = redis.call('SET', claim, ARGV[1], 'NX') and 1 or redis.call('GET', claim)
+    tokens[i] = 1
+    if not call('SET', claim, ARGV[1], 'NX') then tokens[i], all = call('GET', claim), tokens end
 end
-return tokens"""
+return all"""
 # Each key is followed by its claim, and has three arguments: the token, the value, and the lifetime
 # in milliseconds. That is empty for a delete, and has a + before it for a dump. Deletes come last,
 # or a full Redis would take every value.
 OVERWRITE: Final = """
-local results, ended = {}, {}
+local call, results, all, ended = redis.pcall, {}, 1, {}
 for i = 1, #KEYS / 2 do
     local key, claim, value, life = KEYS[2 * i - 1], KEYS[2 * i], ARGV[3 * i - 1], ARGV[3 * i]
     results[i] = 0
-    if redis.call('GET', claim) == ARGV[3 * i - 2] then
+    if call('GET', claim) == ARGV[3 * i - 2] then
         local reply = {}
-        if life == '0' then reply = redis.pcall('SET', key, value)
+        if life == '0' then reply = call('SET', key, value)
         elseif life == '' then ended[#ended + 1] = key
-        elseif life:byte() ~= 43 then reply = redis.pcall('SET', key, value, 'PX', life)
-        else reply = redis.pcall('RESTORE', key, life:sub(2), value, 'REPLACE') end
+        elseif life:byte() ~= 43 then reply = call('SET', key, value, 'PX', life)
+        else reply = call('RESTORE', key, life:sub(2), value, 'REPLACE') end
         results[i], ended[#ended + 1] = reply.err and reply or 1, claim
     end
+    if results[i] ~= 1 then all = results end
 end
 if ended[1] then redis.call('DEL', unpack(ended)) end
-return results"""
+return all"""

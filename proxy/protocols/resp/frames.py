@@ -5,7 +5,7 @@ from typing import Final
 from librt.strings import BytesWriter
 from mypy_extensions import i64, u8
 
-from proxy.protocols.scanning import CR, LF, ZERO, line_end, number_in
+from proxy.protocols.scanning import CR, LF, line_end, number_in, write_number
 
 OK: Final = b"+OK\r\n"
 
@@ -113,15 +113,9 @@ def write_bulk(out: BytesWriter, word: bytes) -> None:
 
 def write_head(out: BytesWriter, kind: i64, number: i64) -> None:
     out.append(u8(kind))
-    _write_number(out, number)
+    write_number(out, number)
     out.append(CR)
     out.append(LF)
-
-
-def _write_number(out: BytesWriter, number: i64) -> None:
-    if number >= 10:
-        _write_number(out, number // 10)
-    out.append(u8(ZERO + number % 10))
 
 
 def bulk(text: bytes) -> bytes:

@@ -62,7 +62,11 @@ class StoreClients:
         listeners = context.instance.all_listeners.values()
         is_native = any((each.protocol, each.pool) == ("redis", context.name) for each in listeners)
         with contextlib.closing(await self.connect(endpoint)) as connection:
-            login = replace(login_of(context.settings), needs_multi=is_native)
+            login = replace(
+                login_of(context.settings),
+                needs_multi=is_native,
+                needs_dump=is_native and context.settings.ring.replicas > 1,
+            )
             await connection.check(login, self._timeout)
 
     async def read_stamp(self, connection: StoreConnection) -> Reading:

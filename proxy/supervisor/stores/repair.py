@@ -15,7 +15,15 @@ from proxy.ipc.places import Places
 from proxy.net import failures
 from proxy.net.failures import NodeError, unfit
 from proxy.net.stores.base import StoreConnection
-from proxy.net.stores.copying import MAX_BATCH_KEYS, Batches, copy, held_by, pull, withdraw_claims
+from proxy.net.stores.copying import (
+    MAX_BATCH_KEYS,
+    Batches,
+    copying,
+    held_by,
+    pull,
+    withdraw_claims,
+)
+from proxy.net.stores.dialogue import converse
 from proxy.supervisor.cluster.layout import Layout
 from proxy.supervisor.state.membership import Membership
 from proxy.supervisor.state.peers import Progress
@@ -131,7 +139,8 @@ class Repair:
             while wanted:
                 some, wanted = wanted[: self._batches.size], wanted[self._batches.size :]
                 check = partial(self._check, places.primary, other)
-                if refusal := await copy(some, primary, self._to(other), self._batches, check):
+                steps = copying(some, primary, self._to(other), self._batches, check)
+                if refusal := await converse(steps):
                     self._refusal = f"{other} refuses keys from {places.primary}: {refusal.text}"
                     return
         if self._must_drop(name, places):

@@ -9,7 +9,8 @@ from mypy_extensions import trait
 from proxy.ipc.messages import Receipt, Symptom
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
-from proxy.net.stores.copying import Batches, copy
+from proxy.net.stores.copying import Batches, copying
+from proxy.net.stores.dialogue import Dialogue
 from proxy.worker.pools.node import Owner
 from proxy.worker.pools.store_gate import StoreGate
 from proxy.worker.pools.store_link import StoreNode
@@ -64,6 +65,8 @@ class Copier:
         self._waiting: dict[bytes, list[CopyWaiter]] = {}
         self._batches = Batches()
         self._is_running = False
+        self._batch: dict[bytes, list[CopyWaiter]] = {}
+        self._dialogue: Dialogue | None = None
 
     def add(self, key: bytes, waiter: CopyWaiter) -> None:
         waiters = self._waiting.get(key)
@@ -73,41 +76,53 @@ class Copier:
             waiters.append(waiter)
         if not self._is_running:
             self._is_running = True
-            start_task(self._run())
+            self._secondary.inflight += 1
+            self._pool.context.turn.call_soon(self._begin_batch)
 
-    async def _run(self) -> None:
-        while self._waiting:
-            batch, size = self._waiting, self._batches.size
-            if len(batch) <= size:
-                self._waiting = {}
-            else:
-                batch = {key: self._waiting.pop(key) for key in list(islice(batch, size))}
-            failure = await self._copy(list(batch))
-            if failure is not None:  # The rest would each wait as long, only to fail too.
-                for key, waiters in self._waiting.items():
-                    batch.setdefault(key, []).extend(waiters)
-                self._waiting = {}
+    def _begin_batch(self) -> None:
+        try:
+            self._check()
+        except NodeError as error:
+            return self._end_batch(error.failure)
+        source, target = self._from.open_connection, self._to.open_connection
+        if source is None or target is None:
+            return start_task(self._connect())
+        waiting, size = self._waiting, self._batches.size
+        if len(waiting) <= size:
+            self._batch, self._waiting = waiting, {}
+        else:
+            self._batch = {key: waiting.pop(key) for key in list(islice(waiting, size))}
+        steps = copying(list(self._batch), source, target, self._batches, self._check)
+        self._dialogue = dialogue = Dialogue(steps, self._end_batch)
+        dialogue.advance(None)
+
+    async def _connect(self) -> None:
+        try:
+            await self._from.connection()
+            await self._to.connection()
+        except NodeError as error:
+            return self._end_batch(error.failure)
+        self._begin_batch()
+
+    def _end_batch(self, failure: Failure | None) -> None:
+        secondary, dialogue, batches = self._secondary, self._dialogue, [self._batch]
+        self._batch, self._dialogue = {}, None
+        if failure is not None:  # The rest would each wait as long, only to fail too.
+            self._pool.suspect(secondary.name, Symptom.SILENT)
+            batches.append(self._waiting)
+            self._waiting = {}
+        elif dialogue is not None:
+            secondary.silent_since = 0.0
+            if dialogue.result is not None:  # It has refused a value, and so lacks that key.
+                secondary.counters.count_error(dialogue.result.reason)
+        for batch in batches:
             for waiters in batch.values():
                 for waiter in waiters:
                     waiter.on_copied(failure)
+        if self._waiting:
+            return self._begin_batch()
         self._is_running = False
-
-    async def _copy(self, keys: list[bytes]) -> Failure | None:
-        secondary = self._secondary
-        secondary.inflight += 1
-        try:
-            self._check()
-            source, target = await self._from.connection(), await self._to.connection()
-            refusal = await copy(keys, source, target, self._batches, self._check)
-        except NodeError as error:
-            self._pool.suspect(secondary.name, Symptom.SILENT)
-            return error.failure
-        finally:
-            secondary.inflight -= 1
-        secondary.silent_since = 0.0
-        if refusal is not None:
-            secondary.counters.count_error(refusal.reason)
-        return None
+        secondary.inflight -= 1
 
     def _check(self) -> None:
         if perf_counter() >= self._gate.lease:

@@ -66,6 +66,11 @@ class StoreLink(Link):
         else:
             connection.send(command, receiver, writes)
 
+    @property
+    def open_connection(self) -> StoreConnection | None:
+        connection = self._connection
+        return connection if connection is not None and connection.is_open else None
+
     async def connection(self) -> StoreConnection:
         """For work of several steps. Raise NodeError if there is none to be had."""
         if self._connection is None or not self._connection.is_open:
