@@ -8,7 +8,7 @@ import lzma
 import struct
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def target_of(key: int) -> str:
     return f"/objects/{key}"
 
 
-def replay(keys: Sequence[int], port: int, connections: int = 1) -> Counter[str]:
+def replay(keys: Iterable[int], port: int, connections: int = 1) -> Counter[str]:
     """GET every key, in order but `connections` at a time, and count the failures by kind.
 
     The origin must answer with the request's target, as `Origin` does by default, so that a

@@ -46,6 +46,7 @@ _IRRELEVANT = {
         "store.username",
         "store.password",
         "store.database",
+        "store.trust_scripts",
         "store.trust_snapshots",
         "store.split_transactions",
     ),

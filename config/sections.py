@@ -303,6 +303,7 @@ class StoreSettings(Section):
     move_rate: Count = 10_000
     allow_flush: bool = False
     split_transactions: bool = False
+    trust_scripts: bool = False
     trust_snapshots: bool = False
     username: Text | None = None
     password: SecretStr | None = None

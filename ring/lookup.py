@@ -56,6 +56,7 @@ class Lookup:
         self.entries = table[: 8 * (points + 1)].cast("Q")
         self._index = table[8 * (points + 1) :].cast("I")
         self._shift: u64 = 64 - index_bits(points)
+        self._slots: i64 = len(self._index)
         self._index_at: i64 = 8 * (points + 1)
         is_copied = table.nbytes <= MAX_COPIED and sys.byteorder == "little"
         self._copy = bytes(table) if is_copied else b""
@@ -86,7 +87,9 @@ class Lookup:
     def preference(self, key: bytes, count: i64) -> list[int]:
         """The first node of each zone clockwise, and then the first of the others, as numbers."""
         chosen: list[int] = []
-        start = self._first_entry(self.hash(key) >> NODE_BITS)
+        if not self._placed:
+            return chosen
+        start = self._first_entry(self.hash(key))
         self._choose(chosen, start, min(count, self._zone_count), True)
         self._choose(chosen, start, min(count, self._placed), False)
         return chosen
@@ -103,16 +106,16 @@ class Lookup:
                 chosen.append(number)
             at += 1
 
-    def _first_entry(self, position: u64) -> i64:
-        low: i64 = 0
-        high = self._points
-        while low < high:
-            middle = (low + high) >> 1
-            if self._entry(middle) >> NODE_BITS < position:
-                low = middle + 1
-            else:
-                high = middle
-        return low
+    def _first_entry(self, hashed: u64) -> i64:
+        """A slot that one node owns has no point, so the next that has one is where to start."""
+        slot = i64(hashed >> self._shift)
+        while (found := self._slot(slot)) & OWNED:
+            slot += 1
+            if slot == self._slots:
+                return 0
+        while self._entry(found) >> NODE_BITS < hashed >> NODE_BITS:
+            found += 1
+        return found
 
     def _slot(self, at: i64) -> i64:
         if len(self._copy):

@@ -88,3 +88,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.node }} of pool {{ or $labels.pool "default" }} has missed {{ $value }} invalidation(s), and gets no traffic until it takes them.'
+
+      - alert: RingproxyShortOfReplicas
+        # A restart and its repair should be over sooner.
+        expr: max by (job, pool) (ringproxy_short_of_replicas) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the keys of pool {{ $labels.pool }} are short of replicas. `ringproxy nodes --pool {{ $labels.pool }}` says why.'

@@ -79,6 +79,7 @@ class StorePoolConfig(PoolConfig):
     login: Login
     allow_flush: bool
     split_transactions: bool
+    trust_scripts: bool
 
 
 @dataclass(frozen=True)

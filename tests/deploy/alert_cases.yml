@@ -269,3 +269,18 @@ tests:
           - exp_labels: {severity: warning, job: web, pool: static, node: a}
             exp_annotations:
               summary: a of pool static has missed 2 invalidation(s), and gets no traffic until it takes them.
+
+  - name: keys that stay short of replicas, but not those that are soon repaired
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_short_of_replicas{job="web", instance="p", pool="carts"}', values: 0.5x12}
+      - {series: 'ringproxy_short_of_replicas{job="web", instance="q", pool="carts"}', values: 0x12}
+      - {series: 'ringproxy_short_of_replicas{job="web", instance="p", pool="pages"}', values: 1x7 0x5}
+    alert_rule_test:
+      - {alertname: RingproxyShortOfReplicas, eval_time: 9m, exp_alerts: []}
+      - alertname: RingproxyShortOfReplicas
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: web, pool: carts}
+            exp_annotations:
+              summary: 50% of the keys of pool carts are short of replicas. `ringproxy nodes --pool carts` says why.

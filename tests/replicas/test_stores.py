@@ -182,6 +182,9 @@ def test_every_type_and_lifetime_of_redis_outlives_its_primary(run):
     with pool.proxy.talk() as talk:
         assert b"-" not in talk.ask(*(each.replace("@", name) for each in writes))
         talk.ask(["EVAL", "return redis.call('SET', KEYS[1], 'lua')", 1, tag])
+        deriving = "return redis.call('SET', KEYS[1] .. 'x', 1)"
+        refusals = talk.ask(["EVAL", deriving, 1, name], ["SCRIPT", "LOAD", deriving])
+        assert refusals.count(b"store.trust_scripts") == 2
         reads = [*(each.replace("@", name) for each in reads), f"GET {tag}"]
         before = talk.ask(*reads)
         pool.stores["a"].kill()

@@ -57,7 +57,7 @@ class Origin:
     """`respond` takes a Handler. The default answers with the path, cacheable for an hour."""
 
     def __init__(self, respond=None, port=None, idle_timeout=None, tls=None, ip="127.0.0.1"):
-        self.respond = respond or self._echo_path
+        self.respond = respond or self.echo_path
         self.before_probe = lambda: None
         self.port = port or free_port()
         self.ip = ip
@@ -70,7 +70,7 @@ class Origin:
         self._server = None
 
     @staticmethod
-    def _echo_path(request):
+    def echo_path(request):
         request.body()
         request.reply(request.path.encode(), fields={"Cache-Control": "max-age=3600"})
 

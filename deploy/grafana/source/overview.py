@@ -14,7 +14,7 @@ _NODE_URL = (
 
 def overview_dashboard() -> Dashboard:
     dashboard = frame("ringproxy: overview", "ringproxy-overview", one_node=False)
-    for add_section in (_headlines, _traffic, _speed, _faults, _ring):
+    for add_section in (_headlines, _traffic, _speed, _faults, _ring, _replicas):
         add_section(dashboard)
     return dashboard
 
@@ -86,7 +86,7 @@ def _speed(dashboard: Dashboard) -> None:
     for panel in [
         graph(
             "Hit ratio per node",
-            "A fill from a key's previous owner is a miss here, though the origin is spared.",
+            "A fill from another cache is a miss here, though the origin is spared.",
             "percentunit",
             {"{{node}}": queries.hit_ratio(NODES, "node")},
         ).max(1),
@@ -142,7 +142,7 @@ def _ring(dashboard: Dashboard) -> None:
         ).decimals(0),
         graph(
             "Keys changing owner",
-            "Keys fetched from a cache as their previous owner, and keys moved between stores.",
+            "Keys that one cache has fetched from another, and keys moved between stores.",
             "ops",
             {
                 "from {{node}}": total("handoff_requests_total", NODES, "node"),
@@ -157,3 +157,34 @@ def _ring(dashboard: Dashboard) -> None:
         ).decimals(0),
     ]:
         dashboard.with_panel(panel)
+
+
+def _replicas(dashboard: Dashboard) -> None:
+    dashboard.with_row(Row("Replicas and zones"))
+    for panel in [
+        graph(
+            "Short of replicas",
+            "The part of the key space with a replica that is out, or is being repaired.",
+            "percentunit",
+            {"short": queries.of_ring("short_of_replicas")},
+        ).max(1),
+        graph(
+            "Keys to repair",
+            "Those that a store has yet to get from another replica.",
+            "short",
+            {"keys": queries.of_ring("keys_to_repair")},
+        ).decimals(0),
+        graph(
+            "Serving nodes per zone",
+            "The nodes that every instance can use.",
+            "none",
+            {"zone {{zone}}": queries.by_zone(gauge("min", "node_serving", NODES))},
+        ).decimals(0),
+        graph(
+            "Requests per zone",
+            "Responses from each zone's nodes.",
+            "reqps",
+            {"zone {{zone}}": queries.by_zone(total("requests_total", NODES, "node"))},
+        ),
+    ]:
+        dashboard.with_panel(panel.span(6))

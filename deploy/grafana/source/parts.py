@@ -140,7 +140,7 @@ def shares(selector: str) -> timeseries.Panel:
         "percentunit",
         {
             "{{node}} traffic": queries.traffic_share(selector),
-            "{{node}} ring": queries.gauge("max", "node_share", selector),
+            "{{node}} ring": queries.ring_share(selector),
         },
     ).override_by_query("B", [dashes])
 

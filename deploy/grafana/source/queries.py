@@ -39,6 +39,18 @@ def gauge(aggregate: str, metric: str, selector: str) -> str:
     return f"{aggregate} by (node) (ringproxy_{metric}{{{selector}}})"
 
 
+def of_ring(metric: str) -> str:
+    """The most that any instance reports; 0 for release 0.1.0, which lacks the metric."""
+    return f"max(ringproxy_{metric}{{{RING}}} or 0 * ringproxy_ring_nodes{{{RING}}})"
+
+
+def by_zone(per_node: str) -> str:
+    """A node whose zone is not known counts among those that have none."""
+    zones = f"topk by (node) (1, max by (node, zone) (ringproxy_node_info{{{RING}}}))"
+    zoned = f"{per_node} * on (node) group_left (zone) {zones}"
+    return f"sum by (zone) ({zoned} or on (node) {per_node})"
+
+
 def responses(selector: str) -> str:
     """The nodes' responses and the proxy's own."""
     return f"sum({rate('requests_total', selector)} or {rate('local_responses_total', selector)})"
@@ -47,6 +59,12 @@ def responses(selector: str) -> str:
 def traffic_share(selector: str) -> str:
     everyone = total("requests_total", RING)
     return f"{total('requests_total', selector, 'node')} / scalar({everyone} > 0)"
+
+
+def ring_share(selector: str) -> str:
+    """With replicas, the shares add up to more than 1."""
+    everyone = gauge("max", "node_share", RING)
+    return f"{gauge('max', 'node_share', selector)} / scalar(sum({everyone}))"
 
 
 def load(selector: str) -> str:

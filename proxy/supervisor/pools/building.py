@@ -44,6 +44,7 @@ def pool_config(name: str, instance: Settings, via: bytes) -> PoolConfig:
             max_value=int(settings.store.max_value_bytes),
             login=login_of(settings),
             allow_flush=settings.store.allow_flush,
+            trust_scripts=settings.store.trust_scripts,
             split_transactions=settings.store.split_transactions,
         )
     return HttpPoolConfig(

@@ -23,18 +23,15 @@ from proxy.worker.pools.tasks import start_task
 
 class Replicated(Relay, CopyWaiter):
     __slots__ = (
-        "_is_uncopied",
-        "_copies_due",
-        "_copy_failure",
-        "_routed_at",
-        "_written_by",
-        "_router",
+        *("_is_uncopied", "_router", "_routed_at", "_written_by", "_own"),
+        *("_copies_due", "_copy_failure"),
     )
 
     _router: StoreRouter  # of the epoch that it is in, which may no longer be the latest
     # These from when a write is routed:
     _routed_at: float
     _written_by: StoreLink
+    _own: Places  # those of `key`, when it was routed
     _copies_due: int
     _copy_failure: Failure | None
 
@@ -56,9 +53,10 @@ class Replicated(Relay, CopyWaiter):
             return True
         self.on_detour()  # It may have to be sent again.
         self._routed_at, self._written_by = now, self._primary.link
+        self._own = self._places(self.key)
         if self.has_several:
             return all(self._can_write(router, self._places(key), now) for key in self.keys())
-        return self._can_write(router, self._places(self.key), now)
+        return self._can_write(router, self._own, now)
 
     def _places(self, key: bytes) -> Places:
         replicas = self._router.replicas
@@ -165,17 +163,27 @@ class Replicated(Relay, CopyWaiter):
         Relay._on_answered(self, now)
 
     def _on_written(self) -> None:
-        pool, primary = self.pool, self._primary
         if not self.is_replicated:
             return self._end()
-        if primary.link is not self._written_by or self._may_meet_claims() or self.leaves_no_copy():
+        if (
+            self._primary.link is not self._written_by
+            or self._may_meet_claims()
+            or self.leaves_no_copy()
+        ):
             return start_task(self._settle())
         self._copies_due, self._copy_failure = 1, None
-        for key in self.keys():
-            for name in self._places(key).secondaries:
-                self._copies_due += 1
-                pool.copier(primary, self._router.nodes[name]).add(key, self)
+        if self.has_several:
+            for key in self.keys():
+                self._copies_due += self._copy(key, self._places(key), self)
+        else:
+            self._copies_due += self._copy(self.key, self._own, self)
         self.on_copied(None)
+
+    def _copy(self, key: bytes, places: Places, waiter: CopyWaiter) -> int:
+        """Return how often the waiter will be called, which is never before this returns."""
+        for name in places.secondaries:
+            self.pool.copier(self._primary, self._router.nodes[name]).add(key, waiter)
+        return len(places.secondaries)
 
     def on_copied(self, failure: Failure | None) -> None:
         self._copies_due -= 1
@@ -256,8 +264,7 @@ class Replicated(Relay, CopyWaiter):
         if not must_drop:
             copies = Countdown(sum(len(each.secondaries) for each in places.values()))
             for key, each in places.items():
-                for name in each.secondaries:
-                    self.pool.copier(self._primary, self._router.nodes[name]).add(key, copies)
+                self._copy(key, each, copies)
             try:
                 await copies.wait()
             except NodeError as error:

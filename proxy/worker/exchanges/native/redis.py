@@ -16,6 +16,7 @@ from proxy.protocols.resp.commands import (
 )
 from proxy.protocols.resp.frames import ERROR, OK, quoted
 from proxy.protocols.resp.requests import CommandReader
+from proxy.protocols.resp.scripts import writes_only_its_keys
 from proxy.protocols.resp.splitting import Split
 from proxy.worker.exchanges.native.pipeline import Pipeline
 from proxy.worker.exchanges.native.redis_calls import RedisCall, SplitCall, Transaction, error_for
@@ -31,6 +32,13 @@ _ALONE: Final = ("flushall", "flushdb", "hello", "reset", "script")
 _QUEUED: Final = b"+QUEUED\r\n"
 _QUEUED_COST: Final = 500  # what Python spends on a queued command, beyond its words
 _TOO_LARGE: Final = "ERR the command is too large: see store.max_value_bytes"
+_MAY_DERIVE: Final = (
+    "ERR the script may write keys that it is not given, which no replica would get; "
+    "write each as KEYS[n], or set store.trust_scripts"
+)
+_LONGEST_CHECKED: Final = 32 << 10
+_MAX_HARMLESS: Final = 256
+_harmless: Final[set[bytes]] = set()  # the scripts that have passed the check
 
 
 class RedisSession(Handshake):
@@ -122,6 +130,8 @@ class RedisSession(Handshake):
 
     def _with_keys(self, spec: Spec, words: list[bytes]) -> Split:
         pool = self.pipeline.pool
+        if spec.name == "eval":
+            self._check_script(words[1])
         if spec.splits:
             if len(words) > 1 + MAX_KEYS * spec.step:
                 raise Refusal(f"ERR a command can have at most {MAX_KEYS:,} keys")
@@ -134,6 +144,16 @@ class RedisSession(Handshake):
                 words[at] = key = pool.take_key(words[at])
                 keys.append(key)
         return Split(spec, words, keys, pool.config.key_prefix)
+
+    def _check_script(self, script: bytes) -> None:
+        pool = self.pipeline.pool
+        if pool.router.replicas is None or pool.config.trust_scripts or script in _harmless:
+            return
+        if len(script) > _LONGEST_CHECKED or not writes_only_its_keys(script):
+            raise Refusal(_MAY_DERIVE)
+        if len(_harmless) >= _MAX_HARMLESS:
+            _harmless.clear()
+        _harmless.add(script)
 
     def _queue(self, queued: list[Split | bytes], spec: Spec, words: list[bytes]) -> bool:
         size = self._queued_size + self._reader.size + _QUEUED_COST
@@ -201,6 +221,8 @@ class RedisSession(Handshake):
             raise unsupported(
                 b" ".join(words[:2]), "it is for administration, so send it to a node"
             )
+        if words[1].upper() == b"LOAD":
+            self._check_script(words[-1])
         self.run_alone(self._ask_about_scripts(frames.command(words)))
 
     async def _ask_about_scripts(self, command: bytes) -> bytes:
