@@ -21,7 +21,7 @@ def replica_status(cluster: Cluster, layout: Layout) -> ReplicaStatus | None:
         short=short_share(cluster, layout),
         is_repairing=is_repairing,
         keys_to_repair=keys_to_repair(cluster),
-        held_up=cluster.stuck or (cluster.progress.held_up if is_repairing else None),
+        held_up=_held_up(cluster) if layout is cluster.layout else None,
         warnings=warnings,
     )
 
@@ -58,6 +58,14 @@ def short_share(cluster: Cluster, layout: Layout) -> float:
 def keys_to_repair(cluster: Cluster) -> int:
     progress = cluster.progress
     return progress.found - progress.moved if cluster.layout.membership.needs_repair else 0
+
+
+def _held_up(cluster: Cluster) -> str | None:
+    membership = cluster.layout.membership
+    for node in membership.nodes:
+        if node.away and not cluster.reason(node) and (other := cluster.unreached_by(node)):
+            return f"{node.name} stays away while {cluster.peers.describe(other)} cannot use it"
+    return cluster.stuck or (cluster.progress.held_up if membership.needs_repair else None)
 
 
 def _warnings(cluster: Cluster, layout: Layout) -> Iterator[str]:

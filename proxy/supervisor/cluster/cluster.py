@@ -135,6 +135,13 @@ class Cluster:
         """Why the contents of a node that is up cannot be used."""
         return None
 
+    def unreached_by(self, node: Member) -> str | None:
+        """Another instance that uses some of the stores, but not this one."""
+        notes = self.peers.others.items()
+        return next(
+            (name for name, n in notes if n.servers and node.store_id not in n.servers), None
+        )
+
     def endpoint(self, account: Account) -> Endpoint | None:
         """Where to send invalidations, if the node is a member and can take them."""
         return account.endpoint if self._takes_invalidations(account) else None

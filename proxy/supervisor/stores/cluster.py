@@ -121,13 +121,6 @@ class StoreCluster(Cluster):
             self.stuck = reason
             self._stale.set()
 
-    def unreached_by(self, node: Member) -> str | None:
-        """Another instance that uses some of the stores, but not this one."""
-        notes = self.peers.others.items()
-        return next(
-            (name for name, n in notes if n.servers and node.store_id not in n.servers), None
-        )
-
     def is_due(self, node: Member) -> bool:
         """Whether a node that is out should be back in a moment."""
         return self.reason(node) in (CHECKING, JOINING, CATCHING_UP, EMPTIED)
