@@ -31,6 +31,8 @@ def test_nodes_are_listed_with_their_state_and_exact_share(proxy, addresses):
         "name": "a",
         "address": addresses[0],
         "weight": 1,
+        "zone": None,
+        "replica": None,
         "state": "active",
         "healthy": True,
         "reason": None,
@@ -48,6 +50,7 @@ def test_locate_and_ring_describe_what_requests_do(proxy):
         "position": ring.position("/a b?c=é&d"),
         "node": ring.owner("/a b?c=é&d"),
         "preference": list(ring.walk("/a b?c=é&d")),
+        "replicas": [{"node": ring.owner("/a b?c=é&d"), "zone": None}],
     }
     described = proxy.call("GET", "/ring")
     assert (described["fingerprint"], described["points"]) == (ring.fingerprint(), 3 * 4096)

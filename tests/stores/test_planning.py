@@ -12,9 +12,10 @@ from config.settings import Settings
 from proxy.ipc.snapshots import Snapshot, StoreView
 from proxy.supervisor.cluster.layout import Layout, SharedRing
 from proxy.supervisor.errors import Refusal
-from proxy.supervisor.state.membership import Membership
+from proxy.supervisor.state.membership import Membership, RingSpec
 from proxy.supervisor.stores.moves import Whereabouts, finish, plan_move, sources, take_over
 from proxy.supervisor.stores.recovery import follow_contents
+from proxy.supervisor.stores.repair import after_pass
 from proxy.supervisor.stores.stamp import Stamp
 from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_router import StoreRouter
@@ -32,7 +33,7 @@ class Model:
     def __init__(self, placement, seed):
         self.placement, self.chance, self.story = placement, random.Random(seed), []
         self.ports = itertools.count(1)
-        self.build = functools.cache(lambda weights: SharedRing(dict(weights), placement))
+        self.build = functools.cache(lambda weights: SharedRing(RingSpec(dict(weights)), placement))
         self.places = {}  # the store that has each key
         self.become(Membership(version=1).replace([self.spec(name) for name in "abc"]))
         self.write(KEYS)
@@ -74,6 +75,7 @@ class Model:
                 name = chance.choice(list(new.by_name))
                 verb, *arguments, options = chance.choice(
                     [
+                        *self.more_edits(name),
                         *[("add", self.spec(chance.choice("abcdef")), {})] * 2,
                         ("remove", name, {}) if len(new.nodes) > 1 else ("drain", name, {}),
                         ("drain", name, {}),
@@ -89,9 +91,13 @@ class Model:
             if planned.weights:
                 self.become(planned)
 
+    def more_edits(self, name):
+        return []
+
     def admit(self):
         if joiners := self.now.joiners:
-            new = self.now.update(self.chance.choice(joiners).name, unswept=False, keys=None)
+            name, lacking = self.chance.choice(joiners).name, self.now.epoch + 1
+            new = self.now.update(name, unswept=False, keys=None, lacking=lacking)
             self.become(finish(self.now, new, Whereabouts.of(self.now), self.placement))
 
     def rename(self):
@@ -119,6 +125,69 @@ class Model:
                 count = len(self.places)
                 self.become(self.now.settled())
                 assert len(self.places) == count, self.story
+
+
+class ReplicatedModel(Model):
+    """`places` has the set of stores that hold each key. Each copy is taken to be current."""
+
+    def become(self, new):
+        self.now = new = new if self.story else new.but(replicas=2)
+        layout = getattr(self, "layout", None) or Layout.blank(self.placement)
+        self.layout, _ = layout.successor(new)
+        held = {key: stores & new.by_store.keys() for key, stores in self.places.items()}
+        self.places = {key: stores for key, stores in held.items() if stores}
+
+    def ids(self, names):
+        return {self.now.by_name[name].store_id for name in names}
+
+    def unfindable(self):
+        """A copy that no write would reach could go stale. A complete node must have the key."""
+
+        def is_sound(key, stores):
+            places = self.layout.replicas.of(key)
+            return self.ids(places.names[: places.complete]) <= stores <= self.ids(places.names)
+
+        return [key for key, stores in self.places.items() if not is_sound(key, stores)]
+
+    def write(self, keys=None):
+        for key in keys or self.chance.sample(KEYS, 20):
+            if (places := self.layout.replicas.of(key)).primary:
+                self.places[key] = self.ids([places.primary, *places.secondaries])
+
+    def more_edits(self, name):
+        zone, replicas = self.chance.choice(["x", "y", None]), self.chance.choice([2, 3])
+        return [("update", name, {"zone": zone}), ("but", {"replicas": replicas})]
+
+    def mark(self):
+        node = self.chance.choice(self.now.nodes)
+        marks = {"away": False, "lacking": self.now.epoch + 1} if node.away else {"away": True}
+        if not node.unswept:
+            self.become(self.now.update(node.name, **marks))
+
+    def move(self):
+        """A pass over some of the keys; or all, which is then put on record."""
+        is_whole = self.chance.random() < 0.6
+        for key, stores in self.places.items():
+            places = self.layout.replicas.of(key)
+            if places.primary and (is_whole or self.chance.random() < 0.5):
+                stores |= self.ids([places.primary, *places.secondaries])
+                stores -= set() if self.now.is_preparing else self.ids(places.former)
+        if is_whole:
+            count = len(self.places)
+            self.become(after_pass(self.layout, set()))
+            assert len(self.places) == count, self.story
+
+
+def test_with_replicas_every_copy_is_kept_in_step_after_every_step():
+    placement = Settings(ring={"vnodes": 16}).ring.build_placement()
+    for seed in range(330, 430):
+        model = ReplicatedModel(placement, seed)
+        steps = ["edit", "write", "admit", "move"] * 3 + ["rename", "go_back", "mark"]
+        for step in model.chance.choices(steps, k=40):
+            model.story.append(step)
+            getattr(model, step)()
+            model.story.append(model.now.model_dump_json(exclude_defaults=True))
+            assert not model.unfindable(), (seed, *model.story[-8:])
 
 
 @pytest.mark.parametrize("name", ["default", "ketama"])

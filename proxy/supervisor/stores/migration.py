@@ -154,7 +154,7 @@ class Migration:
         await mover.empty(sources(membership, self._placement), layout.destination)
         log.info("moved %d keys", self._progress.moved)
         self._foreign_prefixes = mover.foreign_prefixes
-        return self._ended(membership, membership)
+        return self._ended(membership, membership.settled())
 
     async def _repair(self, layout: Layout) -> Membership:
         cluster, old = self._cluster, layout.membership
@@ -165,11 +165,9 @@ class Migration:
             await repair.run(names)
             self._repaired, self._foreign_prefixes = names, repair.foreign_prefixes
         new = after_pass(layout, {node.name for node in admitted} - set(names))
-        if new.transition and not old.joiners and len(names) == len(admitted):
-            if new.transition.copied:
-                return self._ended(old, new)
-            new = new.but(transition=new.transition.but(copied=True, strays=False))
-        return in_epoch(old, new)
+        return (
+            self._ended(old, new) if old.transition and not new.transition else in_epoch(old, new)
+        )
 
     def _awaited(self, membership: Membership) -> str:
         away = [node for node in membership.nodes if node.away]
@@ -183,7 +181,7 @@ class Migration:
             log.warning(
                 "keys that begin with %s are another pool's from now on", sorted(new_prefixes)
             )
-        return in_epoch(old, membership.settled().but(foreign_prefixes=sorted(found)))
+        return in_epoch(old, membership.but(foreign_prefixes=sorted(found)))
 
     def _check(self, layout: Layout) -> None:
         has_lapsed = bool(self._stamps.keepers) and time.perf_counter() > self._stamps.lease

@@ -149,7 +149,8 @@ def take_over(old: Membership, heirs: dict[str, str], placement: Placement) -> M
         ]
     )
     # An heir's own contents, if nobody has them, are held by no member.
-    lost = {name: "" for name in givers if name not in heirs and not old.by_name[name].unswept}
+    had_some = (name for name in givers if old.is_replicated or not old.by_name[name].unswept)
+    lost = {name: "" for name in had_some if name not in heirs}
     where = Whereabouts.of(old).renamed(lost | heirs)
     if old.transition and not old.is_preparing:
         where = replace(where, strays=True)

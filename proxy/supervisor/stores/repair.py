@@ -183,7 +183,12 @@ def after_pass(layout: Layout, unreached: set[str]) -> Membership:
         for node in old.nodes
     ]
     # A node that is away has had no copies, so it may yet have a write that the others lack.
-    return old.but(nodes=nodes, doubts=old.doubts if any(node.away for node in nodes) else 0)
+    new = old.but(nodes=nodes, doubts=old.doubts if any(node.away for node in nodes) else 0)
+    if old.transition is None or old.joiners or unreached:
+        return new
+    if old.transition.copied:
+        return new.settled()
+    return new.but(transition=old.transition.but(copied=True, strays=False))
 
 
 def _gathered(lists: KeyList, size: int) -> Iterator[list[bytes]]:

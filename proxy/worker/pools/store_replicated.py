@@ -293,7 +293,7 @@ class Replicated(Relay, CopyWaiter):
 
     async def _pause(self) -> bool:
         """Let the ring change, and go on when it may have. False if that has taken too long."""
-        gate = self.pool.gate
+        gate, left = self.pool.gate, self._router.stores.epoch
         self._leave_epoch()
         while True:
             pause = Countdown(1)
@@ -304,7 +304,7 @@ class Replicated(Relay, CopyWaiter):
             if perf_counter() < gate.lease and not (gate.view.holds_writes or gate.view.is_behind):
                 self._router = self.pool.router
                 self._enter_epoch()
-                return True
+                return gate.was_awaited(left)  # If not, primaries may have come and gone unseen.
 
 
 async def _has_deleted(node: StoreNode, keys: list[bytes]) -> bool:
