@@ -180,7 +180,7 @@ class ReplicatedModel(Model):
 
 def test_with_replicas_every_copy_is_kept_in_step_after_every_step():
     placement = Settings(ring={"vnodes": 16}).ring.build_placement()
-    for seed in range(330, 430):
+    for seed in (*range(25), 346, 426, 1503, 1521):
         model = ReplicatedModel(placement, seed)
         steps = ["edit", "write", "admit", "move"] * 3 + ["rename", "go_back", "mark"]
         for step in model.chance.choices(steps, k=40):

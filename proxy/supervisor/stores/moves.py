@@ -115,7 +115,8 @@ def _whereabouts(old: Membership, new: Membership, placement: Placement) -> Wher
 
 def _replicas_whereabouts(old: Membership, new: Membership, where: Whereabouts) -> Whereabouts:
     """Until a transition ends, one of its two rings has every key, and the other may have any."""
-    if new.ring.places_like(where.ring) and not where.holders:  # The keys go back.
+    has_same_servers = not where.holders and set(new.joiners) <= set(old.joiners)
+    if has_same_servers and new.ring.places_like(where.ring):  # The keys go back.
         return replace(where, ring=old.ring, copied=not (where.copied or where.strays))
     if not old.is_preparing:
         _refuse_growth(old, new)
