@@ -96,3 +96,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $value | humanizePercentage }} of the keys of pool {{ $labels.pool }} are short of replicas. `ringproxy nodes --pool {{ $labels.pool }}` says why.'
+
+      - alert: RingproxyCopiesRefused
+        expr: sum by (job, pool, node) (rate(ringproxy_upstream_errors_total{reason="copy_refused"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.node }} of pool {{ $labels.pool }} is full, or keys are too large for it, so it lacks its replica of those.'

@@ -89,5 +89,10 @@ NO_ROOM: Final = Failure(Cause.NOT_NOW, "the command has run, but there is no ro
 NO_FAILOVER: Final = Failure(
     Cause.UNAVAILABLE, "a replica of the key is out, and the instances have yet to agree on that"
 )
-UNCOPIED: Final = Failure(Cause.NOT_NOW, "a replica has failed, and the write may not last")
+TOO_LARGE_TO_COPY: Final = Failure(
+    Cause.TOO_LARGE, "a key takes more memory than store.max_value_bytes", refused=True
+)
+UNCOPIED: Final = Failure(
+    Cause.NOT_NOW, "the replicas have not confirmed the write, so it may not last"
+)
 SCATTERED: Final = Failure(Cause.BAD_KEY, "the keys are not on one node; give them one hash tag")

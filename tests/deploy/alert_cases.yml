@@ -284,3 +284,17 @@ tests:
           - exp_labels: {severity: warning, job: web, pool: carts}
             exp_annotations:
               summary: 50% of the keys of pool carts are short of replicas. `ringproxy nodes --pool carts` says why.
+
+  - name: a replica that keeps refusing copies
+    interval: 1m
+    input_series:
+      - {series: 'ringproxy_upstream_errors_total{job="web", pool="carts", node="a", reason="copy_refused"}', values: 0+5x15}
+      - {series: 'ringproxy_upstream_errors_total{job="web", pool="carts", node="b", reason="connection_refused"}', values: 0+5x15}
+    alert_rule_test:
+      - {alertname: RingproxyCopiesRefused, eval_time: 9m, exp_alerts: []}
+      - alertname: RingproxyCopiesRefused
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: web, pool: carts, node: a}
+            exp_annotations:
+              summary: a of pool carts is full, or keys are too large for it, so it lacks its replica of those.

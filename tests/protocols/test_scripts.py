@@ -35,6 +35,11 @@ def test_a_script_that_writes_its_own_keys_passes(script):
         "redis.call('del', KEYS[1], string.format('%s:n', KEYS[1]))",
         "local call = redis.call call('set', KEYS[1] .. ':n', 1)",
         "redis.call(unpack(ARGV))",
+        "for _, k in ipairs(KEYS) do end for _, k in ipairs(ARGV) do redis.call('del', k) end",
+        "local key = KEYS[1] local function drop(key) redis.call('del', key) end",
+        "KEYS[1] = KEYS[1] .. ':n' redis.call('incr', KEYS[1])",
+        "local r = redis r.call('incr', KEYS[1] .. ':n')",
+        "redis.call('sort', KEYS[1], 'store', KEYS[1] .. ':s')",
         "local s = '--' redis.call('set', s, 1)",
     ],
 )

@@ -76,6 +76,23 @@ def test_a_replica_refreshes_a_page_in_grace_from_its_primary(run):
     assert shop.site.fetches[path] == 2
 
 
+def test_a_frozen_primary_does_not_hold_up_its_replica(run):
+    shop = Deployment(
+        run,
+        "ab",
+        cache=nginx_cache,
+        ring={"replicas": 2},
+        handoff={},
+        zone="y",
+        health={"timeout": 0.5},
+    )
+    shop.proxy.call("PATCH", "/nodes/b", {"zone": "y"})
+    path = shop.proxy.key_owned_by("a")
+    shop.caches["a"].freeze()
+    with Client(shop.proxy.port, timeout=20) as client:
+        assert client.get(path).body == b"1"
+
+
 def test_two_caches_that_are_told_to_fill_from_each_other_both_answer(run):
     """As two instances may tell them, if only one has seen a cache come back."""
     shop = Deployment(run, "ab", ring={"replicas": 2}, handoff={})

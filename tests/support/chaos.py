@@ -282,13 +282,15 @@ class StoreChaos(Chaos):
             return False if client.request("DELETE", key).status in (202, 204) else None
         return client.request("PUT", key, body=b"%d" % version).status == 204 or None
 
-    def kill_node(self, node, instance):
+    def _crash(self, server):
         """Redis returns with a snapshot, which is out of date."""
-        server = self.servers[node]
         if isinstance(server, Redis):
             server.say((b"SAVE",))
             time.sleep(0.3)
         server.kill()
+
+    def kill_node(self, node, instance):
+        self._crash(server := self.servers[node])
         time.sleep(0.2)
         others = [other for other in self.servers if other is not server]
         # A move that was under way leaves placeholders, which are not numbers.

@@ -7,7 +7,6 @@ import time
 from dataclasses import dataclass
 
 from tests.support.chaos import BROKEN, StoreChaos
-from tests.support.stores import Redis
 
 
 @dataclass
@@ -69,13 +68,9 @@ class RacingChaos(StoreChaos):
             self._tell("lost", key, response.node)
 
     def kill_node(self, node, instance):
-        server = self.servers[node]
-        if isinstance(server, Redis):
-            server.say((b"SAVE",))
-            time.sleep(0.3)
-        server.kill()
+        self._crash(self.servers[node])
         yield
-        server.start()
+        self.servers[node].start()
 
     def _calls(self, nodes, staying, node):
         zone = {"zone": self.chance.choice(["x", "y", None])}

@@ -31,7 +31,8 @@ export function showNodes(nodes, rates) {
   }
 
   const ratesOf = (node) => rates?.nodes.get(node.name);
-  const fair = (node) => node.share * (rates?.total.requests ?? 0);
+  const replicas = nodes.reduce((sum, node) => sum + node.share, 0) || 1;
+  const fair = (node) => (node.share / replicas) * (rates?.total.requests ?? 0);
   const scale = Math.max(...nodes.map((node) => Math.max(ratesOf(node)?.requests ?? 0, fair(node))));
   let next = body.firstChild;
   for (const node of listed) {

@@ -43,7 +43,9 @@ export function drawWedges(nodes, rates) {
   const shapes = [];
   const labels = [];
   let from = 0;
-  for (const { name, share, healthy } of nodes.filter((node) => node.share > 0)) {
+  const replicas = Math.round(nodes.reduce((sum, node) => sum + node.share, 0));
+  for (const { name, share: held, healthy } of nodes.filter((node) => node.share > 0)) {
+    const share = held / replicas;
     const to = from + share - (share < 1 ? gap(share, 0.15) : 0);
     const middle = (from + to) / 2;
     const load = (rates?.nodes.get(name)?.requests ?? 0) / (rates?.total.requests * share) || 0;

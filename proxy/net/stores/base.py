@@ -155,5 +155,6 @@ class StoreConnection(Pipelined):
         """As `swap`, with the tokens of `pinning`. A key that is refused may lose its value."""
         raise NotImplementedError
 
-    def exporting(self, keys: list[bytes]) -> Steps[list[Item | None]]:
+    def exporting(self, keys: list[bytes], limit: int = 0) -> Steps[list[Item | None]]:
+        """With a `limit`, a list, a set or the like that takes more bytes is given as TOO_LARGE."""
         raise NotImplementedError

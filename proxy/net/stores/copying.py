@@ -12,14 +12,15 @@ from typing import Final
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.base import StoreConnection, Swap
-from proxy.net.stores.dialect import Item
+from proxy.net.stores.dialect import TOO_LARGE, Item
 from proxy.net.stores.dialogue import Question, Steps, meanings
 
 MAX_BATCH_KEYS: Final = 200
 MAX_BATCH_BYTES: Final = 8 << 20
 MAX_ATTEMPTS: Final = 50
-# A write that empties a key on its primary has so long to reach the other replicas.
+# While keys may be pulled, a write has so long to reach the other replicas.
 GRACE: Final = 1.0
+COPY_REFUSED: Final = "copy_refused"  # a reason in the metrics
 
 
 class Batches:
@@ -46,6 +47,7 @@ def copying(
     primary: StoreConnection,
     secondary: StoreConnection,
     batches: Batches,
+    limit: int,
     check: Callable[[], None],
 ) -> Steps[Failure | None]:
     """Give a secondary what its primary has for these keys now, or something later.
@@ -53,22 +55,23 @@ def copying(
     A key is pinned before the primary is read, and the first to overwrite it spends the pin. So
     each copy that lands was read after the last one had landed, and none can go back.
 
-    A key that the secondary refuses is deleted there, and the reason is returned.
+    A key that it refuses, or that is past the `limit` of `exporting`, is deleted there, and the
+    reason is returned.
     """
     refusal: Failure | None = None
     seen: dict[bytes, bytes | None] = {}
     for attempt in range(MAX_ATTEMPTS):
         tokens = yield from secondary.pinning(keys)
-        items = yield from primary.exporting(keys)
+        items = yield from primary.exporting(keys, limit)
         batches.note(largest_of(items))
         check()
         swaps: list[Swap] = []
         refused: list[bytes] = []
         for index, token in enumerate(tokens):
-            if isinstance(token, bytes):
+            if isinstance(token, bytes) and items[index] is not TOO_LARGE:
                 swaps.append((keys[index], token, items[index]))
             else:
-                refusal = token
+                refusal = token if isinstance(token, Failure) else failures.TOO_LARGE_TO_COPY
                 refused.append(keys[index])
         beaten: dict[bytes, Item | None] = {}
         results = (yield from secondary.overwriting(swaps)) if swaps else []
@@ -82,7 +85,7 @@ def copying(
             yield from _deleting(refused, secondary)
         keys = list(beaten)
         if keys and attempt:
-            keys = _unsettled(beaten, (yield from secondary.exporting(keys)), seen)
+            keys = _unsettled(beaten, (yield from secondary.exporting(keys, limit)), seen)
         if not keys:
             return refusal
     raise NodeError(failures.CONTENDED)
@@ -115,6 +118,17 @@ def _value(item: Item | None) -> bytes | None:
     return None if item is None else item.value
 
 
+def are_alike(one: Item | None, other: Item | None) -> bool:
+    """Lifetimes are read at different moments, and memcached counts whole seconds."""
+    if one is None or other is None or one is TOO_LARGE:
+        return False
+    if (one.value, one.flags, one.is_dump) != (other.value, other.flags, other.is_dump):
+        return False
+    if one.seconds is None or other.seconds is None:
+        return one.seconds is None and other.seconds is None
+    return abs(one.seconds - other.seconds) <= 2
+
+
 async def held_by(store: StoreConnection, keys: Sequence[bytes], held: bool = True) -> list[bytes]:
     """Those that it holds, or else those that it lacks."""
     return list(compress(keys, [each == held for each in await store.holds(keys)]))
@@ -126,7 +140,7 @@ async def pull(
     """Give a primary the keys that it lacks and another replica has.
 
     It may lack a key because a delete has yet to reach the source. So the source is read only
-    GRACE after the claim, and a write that takes longer looks at its primary again.
+    GRACE after the claim, and a write that takes longer than that is not acknowledged.
     """
     for _ in range(4):
         if not (keys := await _pull_once(keys, source, primary, check)):
@@ -171,11 +185,7 @@ async def _outlast_grace(keys: list[bytes], source: StoreConnection) -> bool:
     return bool(keys)
 
 
-async def withdraw_claims(keys: list[bytes], store: StoreConnection) -> bool:
-    """End anybody's claims on those that have no value. Return whether none has one."""
-    tokens = await store.claim(keys)
-    claims = zip(keys, tokens, strict=True)
-    results = await store.fill(
-        [(k, token, None) for k, token in claims if isinstance(token, bytes)]
-    )
-    return None not in tokens and not (False in results and await held_by(store, keys))
+async def withdraw_claims(keys: list[bytes], store: StoreConnection) -> None:
+    """End anybody's claims on those that have no value."""
+    claims = zip(keys, await store.claim(keys), strict=True)
+    await store.fill([(key, token, None) for key, token in claims if isinstance(token, bytes)])

@@ -1,6 +1,6 @@
 """How the commands that clients' requests need are spelled for a kind of store."""
 
-from typing import Any
+from typing import Any, Final
 
 
 class Item:
@@ -13,6 +13,10 @@ class Item:
         self.seconds = seconds
         self.flags = flags
         self.is_dump = is_dump  # The value is Redis's serialisation of a type other than a string.
+
+
+# In place of one that would stall a store for too long, were it copied.
+TOO_LARGE: Final = Item(b"")
 
 
 class Dialect:

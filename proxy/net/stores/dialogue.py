@@ -11,7 +11,7 @@ from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
-from proxy.net.stores.pipelined import BATCH_TIMEOUT, Pipelined
+from proxy.net.stores.pipelined import BATCH_TIMEOUT, MAX_REPLY, Pipelined
 from proxy.net.stores.receivers import Receiver, Source
 from proxy.protocols.scanning import cut
 
@@ -36,7 +36,11 @@ class Dialogue(Receiver):
 
     question: Question
 
-    def __init__(self, steps: Steps[Any], on_end: Callable[[Failure | None], None]) -> None:
+    def __init__(
+        self, steps: Steps[Any], on_end: Callable[[Failure | None], None], room: int = MAX_REPLY
+    ) -> None:
+        """A frame that is larger than `room` ends it with NO_ROOM."""
+        self._room = room
         self.result: Any = None
         self._steps = steps
         self._on_end = on_end
@@ -57,6 +61,9 @@ class Dialogue(Receiver):
 
     def expects(self) -> int:
         return self.question.replies
+
+    def has_room_for(self, size: int) -> bool:
+        return size <= self._room
 
     def receive(self, source: Source, data: bytes, start: i64, end: i64) -> None:
         self.advance(cut(data, start, end, b""))

@@ -237,7 +237,7 @@ class Memcached(StoreConnection):
     def overwriting(self, swaps: list[Swap]) -> Steps[list[bool | Failure]]:
         return memcached_copies.overwriting(self, swaps)
 
-    def exporting(self, keys: list[bytes]) -> Steps[list[Item | None]]:
+    def exporting(self, keys: list[bytes], limit: int = 0) -> Steps[list[Item | None]]:
         return memcached_copies.exporting(self, keys)
 
 

@@ -116,7 +116,7 @@ class Redis(StoreConnection):
             trials.append(("EVAL", "return 1", 1, key))
             trials.append(("INCRBY", key, "x"))
         if login.needs_dump:
-            trials += [("DUMP", key), ("RESTORE", key, "x", "")]
+            trials += [("DUMP", key), ("RESTORE", key, "x", ""), ("MEMORY", "USAGE", key)]
         if login.needs_multi:  # Were it refused, a transaction's commands would run one by one.
             trials += [("MULTI",), ("EXEC",)]
         replies = await self.ask(list(map(pack_command, trials)), timeout, tolerant=True)
@@ -191,8 +191,8 @@ class Redis(StoreConnection):
     def overwriting(self, swaps: list[Swap]) -> Steps[list[bool | Failure]]:
         return redis_copies.overwriting(self, swaps)
 
-    def exporting(self, keys: list[bytes]) -> Steps[list[Item | None]]:
-        return redis_copies.exporting(self, keys)
+    def exporting(self, keys: list[bytes], limit: int = 0) -> Steps[list[Item | None]]:
+        return redis_copies.exporting(self, keys, limit)
 
 
 def _storing(item: Item | None) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores import redis_scripts as lua
 from proxy.net.stores.base import StoreConnection, Swap
-from proxy.net.stores.dialect import Item
+from proxy.net.stores.dialect import TOO_LARGE, Item
 from proxy.net.stores.dialogue import Question, Steps, meanings
 from proxy.net.stores.redis_scripts import CLAIMED
 from proxy.protocols.resp.frames import ARRAY, BULK, INTEGER, bulk, command, write_bulk, write_head
@@ -16,6 +16,7 @@ from proxy.protocols.scanning import line_end, number_in
 
 _PIN: Final = bulk(b"EVAL") + bulk(lua.PIN.encode())
 _OVERWRITE: Final = bulk(b"EVAL") + bulk(lua.OVERWRITE.encode())
+_DUMP: Final = lua.DUMP.encode()
 _GET: Final = b"*2\r\n" + bulk(b"GET")
 _PTTL: Final = b"*2\r\n" + bulk(b"PTTL")
 _TWO: Final = 50
@@ -48,7 +49,7 @@ def overwriting(store: StoreConnection, swaps: list[Swap]) -> Steps[list[bool | 
     return [bool(each) if type(each) is int else each for each in said]
 
 
-def exporting(store: StoreConnection, keys: list[bytes]) -> Steps[list[Item | None]]:
+def exporting(store: StoreConnection, keys: list[bytes], limit: int) -> Steps[list[Item | None]]:
     """A string goes as it is, so that it can move to an older Redis."""
     out = BytesWriter()
     for key in keys:
@@ -59,14 +60,21 @@ def exporting(store: StoreConnection, keys: list[bytes]) -> Steps[list[Item | No
     items = _items_in(store, (yield Question(store, out.getvalue(), 2 * len(keys), False)))
     others = [index for index, item in enumerate(items) if item is not None and item.is_dump]
     if others:
-        commands = b"".join([command([b"DUMP", keys[index]]) for index in others])
+        commands = b"".join([_dump_command(keys[index], limit) for index in others])
         dumps = meanings(store, (yield Question(store, commands, len(others), False)))
         for index, dump in zip(others, dumps, strict=True):
             if isinstance(dump, Failure):
                 raise NodeError(dump)
             item = items[index]
-            items[index] = Item(dump, item.seconds, 0, True) if dump and item else None
+            if type(dump) is int:
+                items[index] = TOO_LARGE
+            else:
+                items[index] = Item(dump, item.seconds, 0, True) if dump and item else None
     return items
+
+
+def _dump_command(key: bytes, limit: int) -> bytes:
+    return command([b"EVAL", _DUMP, b"1", key, b"%d" % limit] if limit else [b"DUMP", key])
 
 
 def _items_in(store: StoreConnection, frame: bytes) -> list[Item | None]:

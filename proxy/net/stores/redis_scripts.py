@@ -65,3 +65,7 @@ for i = 1, #KEYS / 2 do
 end
 if ended[1] then redis.call('DEL', unpack(ended)) end
 return all"""
+DUMP: Final = """
+local size = redis.pcall('MEMORY', 'USAGE', KEYS[1])
+if type(size) == 'number' and size > tonumber(ARGV[1]) then return size end
+return redis.call('DUMP', KEYS[1])"""

@@ -5,6 +5,7 @@ means to get round it.
 """
 
 import re
+from itertools import pairwise
 from typing import Final
 
 from proxy.protocols.resp.commands import SPECS
@@ -14,21 +15,28 @@ _SPECS: Final = {spec.name: spec for spec in SPECS}
 _TEXT: Final = re.compile(
     r"""(?:--)?\[(=*+)\[.*?(?:\]\1\]|\Z)|--[^\n]*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""", re.S
 )
-_CALL: Final = re.compile(r"\b(?:redis|server)\s*+\.\s*+p?call\b\s*+(\(?)")
+_CALL: Final = re.compile(r"\b(?:redis|server)\s*+\.\s*+p?call\s*+\(")
+# The means to call are passed on, or KEYS is changed.
+_EVASIONS: Final = re.compile(
+    r"\bredis\b\s*+(?!\.)|\.\s*+p?call\b\s*+(?!\()|\bKEYS\s*+(?:\[[^\]]{1,60}\]\s*+)?=(?!=)|insert\s*+\(\s*+KEYS\b"
+)
 _GIVEN: Final = r"KEYS\s*+\[[^\]\[]{1,60}\]"
 _ALL_GIVEN: Final = r"(?:table\.)?unpack\s*+\(\s*+KEYS\b[^()]{0,60}\)"
 _ASSIGNED: Final = re.compile(r"\b(\w++(?:\s*+,\s*+\w++){0,20}+)\s*+=(?!=)\s*+")
 _VALUE: Final = re.compile(rf"({_GIVEN})\s*+(?!\.\.|or\b|and\b|:)(,\s*+)?")
 _LOOP: Final = re.compile(r"\bfor\s++\w++\s*+,\s*+(\w++)\s++in\s++i?pairs\s*+\(\s*+KEYS\s*+\)")
+_BOUND: Final = re.compile(
+    r"\bfor\s([\w\s,]{1,200}?)\bin\b|\bfunction\b[\w\s.:]{0,100}\(([^()]{0,200})"
+)
 _LONGEST_CALL: Final = 1000
 
 
 def writes_only_its_keys(script: bytes) -> bool:
     code = _TEXT.sub(_blank, script.decode("latin-1"))
+    if _EVASIONS.search(code):
+        return False
     names = _names_of_keys(code)
     for call in _CALL.finditer(code):
-        if not call[1]:  # It is passed on, and could be called with anything.
-            return False
         command, *arguments = _arguments(code[call.end() : call.end() + _LONGEST_CALL])
         spec = _SPECS.get(command.strip("'").lower())
         if (spec and not spec.writes) or command.lower() in ("'time'", "'publish'"):
@@ -39,6 +47,7 @@ def writes_only_its_keys(script: bytes) -> bool:
         if spec and not spec.has_one_key:
             last = spec.last if spec.last > 0 else len(arguments)
             keys = arguments[spec.first - 1 : last : spec.step] if spec.first else arguments[1:2]
+        keys += [key for word, key in pairwise(arguments) if word.upper().startswith("'STORE")]
         if not all(key in names or re.fullmatch(f"{_GIVEN}|{_ALL_GIVEN}", key) for key in keys):
             return False
     return True
@@ -54,7 +63,8 @@ def _blank(text: re.Match[str]) -> str:
 def _names_of_keys(code: str) -> set[str]:
     """The variables that are given nothing but one of KEYS."""
     names: set[str] = set(_LOOP.findall(code))
-    spoiled: set[str] = set()
+    bound = (loop or parameters for loop, parameters in _BOUND.findall(_LOOP.sub("", code)))
+    spoiled = {name.strip() for some in bound for name in some.split(",")}
     for assignment in _ASSIGNED.finditer(code):
         at: int | None = assignment.end()
         for name in assignment[1].split(","):

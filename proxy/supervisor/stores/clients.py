@@ -134,8 +134,8 @@ class StoreClients:
         evidence: str,
         check: Callable[[], None],
         wanted: Callable[[bytes], bool] = bool,
-    ) -> None:
-        """Delete the pool's keys. `check` raises if the evidence may no longer hold."""
+    ) -> int:
+        """Delete the pool's keys, and count them. `check` raises if the evidence may not hold."""
         async with self.listing(endpoint, wanted) as listed:
             if count := listed.count():
                 log.warning("deleting %d keys from node %s: %s", count, name, evidence)
@@ -144,6 +144,7 @@ class StoreClients:
                     check()
                     await connection.delete(keys)
                     self._on_deleted(name, reason, len(keys))
+        return count
 
     async def deliver(self, endpoint: Endpoint, payload: bytes) -> int | None:
         """An error counts as silence: a Redis that is still loading has not deleted anything."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from proxy.ipc.messages import Invalidation, Receipt
 from proxy.net import failures
+from proxy.net.dialing import Endpoint
 from proxy.net.failures import NodeError, unfit
 from proxy.supervisor.hints.accounts import Account
 from proxy.supervisor.invalidation.invalidator import Invalidator
@@ -43,14 +44,18 @@ class Deletes(Invalidator):
             if membership.transition or membership.epoch != epoch or not cluster.is_agreed:
                 raise unfit("keys are moving between nodes; flush when they have moved")
 
+        async def wipe_all(stores: dict[str, Endpoint]) -> int:
+            wipe = cluster.clients.wipe
+            return sum([await wipe(name, at, "flush", FLUSH, check) for name, at in stores.items()])
+
         try:
             async with self._flushing:
                 check()
                 stores = {n: cluster.usable_endpoint(n) for n in cluster.layout.membership.by_name}
+                await wipe_all(stores)
                 # A write may copy a key from a node that is yet to be wiped to one that has been.
-                rounds = 2 if cluster.layout.membership.is_replicated else 1
-                for name, endpoint in [*stores.items()] * rounds:
-                    await cluster.clients.wipe(name, endpoint, "flush", FLUSH, check)
+                if cluster.layout.membership.is_replicated and await wipe_all(stores):
+                    cluster.doubt_copies()
                 if cluster.stamps:  # Their counts must show up a snapshot from before the flush.
                     await cluster.stamps.refresh()
                 is_sure = await cluster.confirm_ring()

@@ -4,13 +4,16 @@ A node that fails is marked **away**. When it is back and has had its hints, it 
 it has been repaired. Each mark begins an epoch, so no two instances write by different marks.
 """
 
+import asyncio
 import logging
 import time
 
+from proxy.net.failures import NodeError, unfit
 from proxy.supervisor.cluster.changes import Changes
 from proxy.supervisor.errors import Refusal
 from proxy.supervisor.state.membership import Member, Membership, RingSpec
 from proxy.supervisor.stores.cluster import StoreCluster
+from proxy.supervisor.stores.mover import STRAY
 from proxy.supervisor.stores.moves import Whereabouts, finish, in_epoch
 from proxy.supervisor.stores.stamps import Stamps
 
@@ -26,6 +29,7 @@ class Failover:
         self._cluster = cluster
         self._stamps = stamps
         self._out_since: dict[str, float] = {}
+        self._tidying: dict[str, asyncio.Task[None]] = {}
         self._deaths = cluster.workers.deaths
 
     async def run(self) -> None:
@@ -69,23 +73,61 @@ class Failover:
         stamps, now = self._stamps, time.monotonic()
         out = (node.name for node in old.nodes if self._cluster.reason(node))
         self._out_since = {name: self._out_since.get(name, now) for name in out}
-        nodes = [node if node.unswept else self._mark(node, old.epoch, now) for node in old.nodes]
-        found = (keeper.stamp for keeper in stamps.keepers.values() if keeper.stamp)
-        is_adopted = any(stamp.untidy and stamp.emptied >= 0 for stamp in found)
-        is_news = nodes != list(old.nodes)
-        if not (is_news or stamps.neighbours.may_have_torn):
+        adopted = [name for name in stamps.keepers if self._is_adopted(name)]
+        self._tidying = {
+            n: task for n, task in self._tidying.items() if n in adopted or not task.done()
+        }
+        # Of the keys that a pool begins with, only those that are on their owners can be trusted.
+        can_tidy_all = not (old.is_tidy or old.transition) and stamps.written < 0
+        untidy = [] if can_tidy_all else [name for name in adopted if not self._has_tidied(name)]
+        nodes = [
+            node if node.unswept else self._mark(node, old.epoch, now, node.name in untidy)
+            for node in old.nodes
+        ]
+        if nodes == list(old.nodes) and not stamps.neighbours.may_have_torn:
             return old
         new = old.but(nodes=nodes)
-        if is_adopted and not (old.is_tidy or old.transition) and stamps.written < 0:
-            # The pool begins with keys, and only those that are on their owners can be trusted.
+        if adopted and can_tidy_all:
             where = Whereabouts(RingSpec(old.weights), tidying=True)
             return finish(old, new, where, self._cluster.layout.after.view.placement)
-        is_doubtful = stamps.neighbours.may_have_torn or is_adopted
+        is_doubtful = stamps.neighbours.may_have_torn or len(adopted) > len(untidy)
         return in_epoch(old, new.but(doubts=old.doubts + is_doubtful))
 
-    def _mark(self, node: Member, epoch: int, now: float) -> Member:
+    def _is_adopted(self, name: str) -> bool:
+        """Whether a node has just been stamped with keys that it had before."""
+        keeper = self._stamps.keepers.get(name)
+        stamp = keeper.stamp if keeper else None
+        return bool(keeper and stamp and stamp.untidy and keeper.node.lacking <= stamp.emptied)
+
+    def _has_tidied(self, name: str) -> bool:
+        """Begin that, if need be. It is for a node that comes up when the pool is in use."""
+        if name not in self._tidying and self._cluster.peers.is_leader:
+            self._tidying[name] = self._cluster.context.tasks.start(self._tidy(name))
+        return name in self._tidying and self._tidying[name].done()
+
+    async def _tidy(self, name: str) -> None:
+        cluster, layout = self._cluster, self._cluster.layout
+
+        def check() -> None:
+            if not (cluster.peers.is_leader and self._is_adopted(name)):
+                raise unfit("another instance has taken over")
+
+        def is_stray(key: bytes) -> bool:
+            return name != (layout.holder(key) or layout.after.ring.owner(key))
+
+        try:
+            check()
+            if (endpoint := self._stamps.keepers[name].endpoint) is None:
+                raise unfit("the node is down")
+            await cluster.clients.wipe(name, endpoint, "stray", STRAY, check, is_stray)
+        except NodeError:
+            await asyncio.sleep(1)
+            del self._tidying[name]
+
+    def _mark(self, node: Member, epoch: int, now: float, is_untidy: bool) -> Member:
         cluster, stamp = self._cluster, self._stamps.keepers[node.name].stamp
-        if stamp and stamp.store == node.store_id and node.lacking <= stamp.emptied:
+        is_emptied = stamp and stamp.store == node.store_id and node.lacking <= stamp.emptied
+        if is_emptied and not is_untidy:
             return node.but(lacking=epoch + 1)
         if node.name in self._out_since:
             is_unknown = cluster.is_due(node) or not cluster.health.of(node).probed.done()

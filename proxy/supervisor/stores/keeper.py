@@ -213,7 +213,7 @@ class Keeper:
         elif known.run == at.run:  # The stamp has been evicted, or flushed.
             count = reading.count or self._fresh_count(reading, counts)
             stamp = self.stamp or stamp.but(run=at.run, resumed=count, base=count, is_open=True)
-            return stamp if reading.count else self._stamps.emptied(stamp)
+            return stamp if reading.count else self._stamps.flushed(stamp)
         elif (
             self._clients.protocol.has_snapshots
             and not self._stamps.context.settings.store.trust_snapshots

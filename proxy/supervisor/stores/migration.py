@@ -172,7 +172,7 @@ class Migration:
     def _awaited(self, membership: Membership) -> str:
         away = [node for node in membership.nodes if node.away]
         node = next(filter(self._cluster.fault, away), None) or away[0]
-        why = self._cluster.reason(node) or "another instance cannot reach it"
+        why = self._cluster.reason(node) or "it is still marked as away"
         return f"{node.name} is out ({why}); it must return, or be removed"
 
     def _ended(self, old: Membership, membership: Membership) -> Membership:

@@ -16,10 +16,13 @@ from proxy.net import failures
 from proxy.net.failures import NodeError, unfit
 from proxy.net.stores.base import StoreConnection
 from proxy.net.stores.copying import (
+    COPY_REFUSED,
     MAX_BATCH_KEYS,
     Batches,
+    are_alike,
     copying,
     held_by,
+    largest_of,
     pull,
     withdraw_claims,
 )
@@ -104,7 +107,8 @@ class Repair:
     async def _wanted_by(self, secondary: str, places: Places, keys: list[bytes]) -> list[bytes]:
         if self._membership.doubts:
             return keys
-        if places.names.index(secondary) < places.complete:
+        # In a transition it may become the primary, and then must not lack what it has evicted.
+        if places.names.index(secondary) < places.complete and not self._membership.transition:
             return []
         return await held_by(self._to(secondary), keys, False)
 
@@ -127,28 +131,46 @@ class Repair:
             except NodeError as error:
                 if not (error.failure.refused or error.failure is failures.CONTENDED):
                     raise
-                self._refusal = f"{primary} refuses keys from {name}: {error}"
+                self._refusal = f"{primary} cannot take keys from {name}: {error}"
                 return False
         return True
 
     async def _spread(self, name: str, places: Places, keys: list[bytes]) -> None:
         primary = self._to(places.primary)
-        held = await held_by(primary, keys)
+        held, is_whole = await held_by(primary, keys), True
         for other in places.secondaries:
             wanted = await self._wanted_by(other, places, held)
             while wanted:
                 some, wanted = wanted[: self._batches.size], wanted[self._batches.size :]
-                check = partial(self._check, places.primary, other)
-                steps = copying(some, primary, self._to(other), self._batches, check)
-                if refusal := await converse(steps):
-                    self._refusal = f"{other} refuses keys from {places.primary}: {refusal.text}"
-                    return
+                is_whole &= await self._copy(some, places.primary, other)
+        if not is_whole:
+            return
         if self._must_drop(name, places):
             self._check(name, places.primary, *places.secondaries)
             await self._to(name).delete(keys)
         elif self._membership.transition:
             self._cluster.totals.keys_moved += len(keys)
         self._progress.moved += len(keys)
+
+    async def _copy(self, keys: list[bytes], primary: str, secondary: str) -> bool:
+        """False if it has refused any."""
+        source, target = self._to(primary), self._to(secondary)
+        limit = int(self._cluster.settings.store.max_value_bytes)
+        if self._membership.doubts:  # A full store would lose the copies that it has.
+            ours = await converse(source.exporting(keys, limit))
+            theirs = await converse(target.exporting(keys, limit))
+            self._batches.note(largest_of(ours))
+            keys = [k for k, a, b in zip(keys, ours, theirs, strict=True) if not are_alike(a, b)]
+        check = partial(self._check, primary, secondary)
+        refusal = (
+            await converse(copying(keys, source, target, self._batches, limit, check))
+            if keys
+            else None
+        )
+        if refusal:
+            self._refusal = f"{secondary} cannot take keys from {primary}: {refusal.text}"
+            self._cluster.totals.nodes[secondary].count_error(COPY_REFUSED)
+        return refusal is None
 
     def _by_places(self, keys: list[bytes]) -> dict[Places, list[bytes]]:
         groups, places_of = defaultdict(list), self._layout.replicas.of

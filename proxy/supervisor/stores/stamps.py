@@ -245,6 +245,10 @@ class Stamps:
         """`is_first` if it is empty, and new to this instance. In a new pool it lacks nothing."""
         return stamp if is_first and self._is_new else stamp.but(emptied=self._membership.epoch)
 
+    def flushed(self, stamp: Stamp) -> Stamp:
+        """Or it has only evicted our keys. So it must not pass for a store that is adopted."""
+        return self.emptied(stamp.but(untidy=False)) if self._membership.is_replicated else stamp
+
     def signed(self, stamp: Stamp, vouched: str) -> Stamp:
         own = Presence(
             at=time.time(), epoch=self.oldest_epoch, run=vouched, has_left=self._is_leaving

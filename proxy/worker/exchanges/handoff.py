@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from proxy.net import failures
 from proxy.protocols.http1 import answers
 from proxy.protocols.http1.fields import named
 from proxy.protocols.http1.purges import is_under
@@ -48,3 +49,9 @@ class Handoff(Forward):
         )
         self._head = line + fields + (b"\r\nRing-Fill: 1" if is_usual else b"\r\nRing-Fill: 2")
         self._try(node, Reuse.ALWAYS)
+
+    def check_deadlines(self, now: float) -> None:
+        """The cache that asks can go to the origin, and has other clients waiting behind this."""
+        if self.upstream is not None and self._asked.is_frozen and not self.status:
+            return self._give_up_on_node(failures.FROZEN, retry=False)
+        Forward.check_deadlines(self, now)

@@ -164,6 +164,7 @@ class KeyCommand(Command):
     def _wait(self, now: float, seconds: float) -> bool:
         """Have `route` called again later, unless the command has waited this long already."""
         self.on_detour()
+        self._placed_by = None  # With replicas, the same router may choose another node by then.
         return self._has_patience(now, seconds) and self.pool.gate.wait(self.route)
 
     def _has_patience(self, now: float, seconds: float) -> bool:

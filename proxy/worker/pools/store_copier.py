@@ -9,8 +9,9 @@ from mypy_extensions import trait
 from proxy.ipc.messages import Receipt, Symptom
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
-from proxy.net.stores.copying import Batches, copying
+from proxy.net.stores.copying import COPY_REFUSED, MAX_BATCH_BYTES, Batches, copying
 from proxy.net.stores.dialogue import Dialogue
+from proxy.net.stores.pipelined import MAX_REPLY
 from proxy.worker.pools.node import Owner
 from proxy.worker.pools.store_gate import StoreGate
 from proxy.worker.pools.store_link import StoreNode
@@ -92,8 +93,10 @@ class Copier:
             self._batch, self._waiting = waiting, {}
         else:
             self._batch = {key: waiting.pop(key) for key in list(islice(waiting, size))}
-        steps = copying(list(self._batch), source, target, self._batches, self._check)
-        self._dialogue = dialogue = Dialogue(steps, self._end_batch)
+        keys, limit = list(self._batch), self._from.config.max_value
+        steps = copying(keys, source, target, self._batches, limit, self._check)
+        room = 2 * MAX_BATCH_BYTES if len(keys) > 1 else MAX_REPLY
+        self._dialogue = dialogue = Dialogue(steps, self._end_batch, room)
         dialogue.advance(None)
 
     async def _connect(self) -> None:
@@ -105,6 +108,13 @@ class Copier:
         self._begin_batch()
 
     def _end_batch(self, failure: Failure | None) -> None:
+        if (
+            failure is failures.NO_ROOM and len(self._batch) > 1
+        ):  # The values are larger than thought.
+            self._batches.size, batch, self._batch = 1, self._batch, {}
+            for key, waiters in batch.items():
+                self._waiting.setdefault(key, []).extend(waiters)
+            return self._begin_batch()
         secondary, dialogue, batches = self._secondary, self._dialogue, [self._batch]
         self._batch, self._dialogue = {}, None
         if failure is not None:  # The rest would each wait as long, only to fail too.
@@ -114,7 +124,7 @@ class Copier:
         elif dialogue is not None:
             secondary.silent_since = 0.0
             if dialogue.result is not None:  # It has refused a value, and so lacks that key.
-                secondary.counters.count_error(dialogue.result.reason)
+                secondary.counters.count_error(COPY_REFUSED)
         for batch in batches:
             for waiters in batch.values():
                 for waiter in waiters:

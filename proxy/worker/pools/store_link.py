@@ -2,7 +2,8 @@
 
 import asyncio
 from dataclasses import replace
-from typing import Final
+from time import perf_counter
+from typing import Final, cast
 
 from xxhash import xxh3_64_intdigest
 
@@ -18,6 +19,8 @@ from proxy.worker.pools.store_gate import Count, StoreGate
 
 MAX_COMMANDS: Final = 131_072
 MAX_UNSENT: Final = 64 << 20
+# How long the supervisor may take to find out why a store has no count.
+DOUBT_SECONDS: Final = 2.0
 
 
 class StoreLink(Link):
@@ -109,11 +112,14 @@ class StoreLink(Link):
             connection.close(failures.STALLED)
 
     def _on_count(self, count: int) -> None:
+        node = cast(StoreNode, self._node)
         if count:
+            node.doubted_until = 0.0
             if not self._count.highest:
                 self._gate.counts.append(self._count)
             self._count.highest = count
         else:
+            node.doubted_until = node.doubted_until or perf_counter() + DOUBT_SECONDS
             self._gate.uncounted.add(self._count.of)
             self._owner.suspect(self._name, Symptom.NO_COUNT)
 
@@ -152,10 +158,11 @@ class StoreLink(Link):
 
 
 class StoreNode(Node):
-    __slots__ = ("link", "shunned")
+    __slots__ = ("link", "shunned", "doubted_until")
 
     link: StoreLink
 
     def __init__(self, name: str) -> None:
         Node.__init__(self, name)
         self.shunned = 0  # For so many sweeps, reads prefer other replicas: one has just failed.
+        self.doubted_until = 0.0  # It has lost its count of writes, and so may have been flushed.
