@@ -69,6 +69,12 @@ def test_zones_move_no_owner_and_each_key_spans_them(placement):
     assert plain.fingerprint() != zoned.fingerprint()
 
 
+def test_no_release_changes_the_lists():
+    ring = Ring(list("abcde"), zones={"a": "x", "b": "x", "c": "y", "d": "y"})
+    lists = " ".join("".join(ring.preference(f"/{n}", 4)) for n in range(12))
+    assert lists == "adec dbea adec daec aced daeb adeb adeb ebca bdea dbec adec"
+
+
 def test_odd_counts():
     assert Ring().preference("k", 2) == []
     assert sorted(Ring(["a", "b"]).preference("k", 10**30)) == ["a", "b"]

@@ -47,8 +47,9 @@ async def test_the_sqlite_file_of_schema_1(tmp_path):
 
 def test_a_document_is_written_in_format_1_unless_it_needs_more():
     assert json.loads(State.parse(DOCUMENT_1, "the sample").dump()) == json.loads(DOCUMENT_1)
-    document = (SAMPLES / "state-2.json").read_bytes()
-    assert json.loads(State.parse(document, "the sample").dump()) == json.loads(document)
+    for name in ("state-2.json", "state-2-replicas.json"):
+        document = (SAMPLES / name).read_bytes()
+        assert json.loads(State.parse(document, "the sample").dump()) == json.loads(document)
 
 
 async def test_the_sqlite_file_of_schema_2_and_a_stamp_of_its_pool(tmp_path):

@@ -168,8 +168,10 @@ class Repair:
             else None
         )
         if refusal:
-            self._refusal = f"{secondary} cannot take keys from {primary}: {refusal.text}"
             self._cluster.totals.nodes[secondary].count_error(COPY_REFUSED)
+            # Were the pass to end, the node could become the key's primary.
+            if self._membership.transition or self._membership.by_name[secondary].lacking:
+                self._refusal = f"{secondary} cannot take keys from {primary}: {refusal.text}"
         return refusal is None
 
     def _by_places(self, keys: list[bytes]) -> dict[Places, list[bytes]]:
