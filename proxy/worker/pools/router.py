@@ -83,7 +83,7 @@ class Router:
         if is_read:
             if self._near:
                 usable = [node for node in usable if node in self._near] or usable
-            chosen = usable[int(random() * len(usable))]
+            chosen = usable[0] if len(usable) == 1 else usable[int(random() * len(usable))]
         if chosen.inflight < self._spills_from or self._has_room(chosen):
             return chosen
         return self._stand_in(key, chosen, (chosen,), "load")

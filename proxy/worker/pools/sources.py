@@ -16,9 +16,15 @@ class Sources:
         self._ring = rings[snapshot.ring.fingerprint]
         self._nodes = nodes
         self._coldness = {name: place + 1 for place, name in enumerate(snapshot.returned)}
+        self._lookup = self._ring.lookup
+        self._is_quiet = len(views) == 1 and snapshot.ring.replicas > 1 and not snapshot.returned
 
     def of(self, key: bytes, asker: HttpNode, failed: tuple[HttpNode, ...]) -> HttpNode | None:
         """Of the key's previous and present replicas, the first of those that are up longest."""
+        if self._is_quiet and not failed:
+            owner = self._nodes[self._lookup.owner(key)]
+            if owner.usable:
+                return None if owner is asker else owner
         names = [name for ring, count in self._rings for name in ring.preference(key, count)]
         is_back = asker.name in self._coldness and asker.name in names
         if not is_back and len(set(names)) < 2:
