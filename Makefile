@@ -5,7 +5,7 @@ SOURCES := pyproject.toml hatch_build.py $(shell find config proxy ring -type f 
 ON_WHEEL := PYTHONPATH="$(CURDIR)/build/installed"
 PYTEST := $(BIN)/pytest --dist worksteal
 ON_SOURCE_TOO := interpreted or test_scanning or test_native_framing or test_differential \
-	or test_ring or test_transcripts or test_faults or test_keys or test_routes or test_routing \
+	or test_ring or test_transcripts or test_faults or test_keys.py or test_routes or test_routing \
 	or test_balance
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 NAME := throughput

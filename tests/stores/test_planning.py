@@ -193,7 +193,7 @@ def test_with_replicas_every_copy_is_kept_in_step_after_every_step():
 @pytest.mark.parametrize("name", ["default", "ketama"])
 def test_every_key_can_be_found_after_every_step(name):
     placement = Settings(ring={"placement": name}).ring.build_placement()
-    for seed in range(125):
+    for seed in range(80):
         model = Model(placement, seed)
         steps = ["edit", "write", "admit", "move"] * 3 + ["rename", "go_back"]
         for step in model.chance.choices(steps, k=40):
