@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from tests.support.pools import KEYS, WHOLE, read_all, write_all
+from tests.support.pools import KEYS, WHOLE, SharedPool, read_all, write_all
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
 from tests.support.stores import Memcached, Redis
-from tests.support.zones import ZonedPool
+from tests.support.zones import Zoned, ZonedPool
 
 
 def stored(key):
@@ -50,6 +50,22 @@ def test_a_write_on_a_primary_that_has_just_been_flushed_does_not_spoil_the_othe
     assert reply.startswith(b"-ERR") or reply == b":41\r\n"
     expected = dict.fromkeys("ac", b"40" if reply.startswith(b"-") else b"41")
     wait_until(lambda: pool.copies(key) == expected)
+
+
+def test_an_instance_that_loses_node_after_node_leaves_each_key_a_current_replica(run):
+    class Cabled(Zoned, SharedPool):
+        pass
+
+    pool = Cabled(run, Memcached)
+    write_all(pool.proxy)
+    for name in "abc":
+        pool.cables[name].bar(pool.first)
+        pool.first.wait_serving(name, False)
+        wait_until(lambda name=name: name == "c" or pool.states()[name] == "away")
+    write_all(pool.first, keys=[key for key in KEYS if "d" in pool.replicas_of(key)])
+    assert pool.states() == {"a": "away", "b": "away", "c": "current", "d": "current"}
+    assert "cannot use it" in pool.second.call("GET", "/nodes")["replicas"]["held_up"]
+    assert read_all(pool.second) == WHOLE
 
 
 def test_large_keys_take_bounded_memory_and_one_that_cannot_be_copied_stays_readable(run):

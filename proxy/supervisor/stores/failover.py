@@ -80,10 +80,11 @@ class Failover:
         # Of the keys that a pool begins with, only those that are on their owners can be trusted.
         can_tidy_all = not (old.is_tidy or old.transition) and stamps.written < 0
         untidy = [] if can_tidy_all else [name for name in adopted if not self._has_tidied(name)]
-        nodes = [
-            node if node.unswept else self._mark(node, old.epoch, now, node.name in untidy)
-            for node in old.nodes
-        ]
+        nodes = list(old.nodes)
+        for place, node in enumerate(old.nodes):
+            marked = node if node.unswept else self._mark(node, old.epoch, now, node.name in untidy)
+            if node.away or not marked.away or self._may_take_away(node, old, nodes):
+                nodes[place] = marked
         if nodes == list(old.nodes) and not stamps.neighbours.may_have_torn:
             return old
         new = old.but(nodes=nodes)
@@ -92,6 +93,21 @@ class Failover:
             return finish(old, new, where, self._cluster.layout.after.view.placement)
         is_doubtful = stamps.neighbours.may_have_torn or len(adopted) > len(untidy)
         return in_epoch(old, new.but(doubts=old.doubts + is_doubtful))
+
+    def _may_take_away(self, node: Member, membership: Membership, nodes: list[Member]) -> bool:
+        """If only this instance has lost a node, each key must keep a replica that is current."""
+        cluster = self._cluster
+        is_own_view = cluster.trouble(node) or self._stamps.keepers[node.name].reason
+        is_used = any(node.store_id in note.servers for note in cluster.peers.others.values())
+        if not (node.enabled and is_own_view and is_used):
+            return True
+        transition = membership.transition
+        ring = transition.ring_before if transition and not transition.copied else membership.ring
+        holders = transition.holders if transition and not transition.copied else {}
+        current = {n.name for n in nodes if not (n.away or n.lacking or n.unswept)} - {node.name}
+        zones = {name: ring.zones.get(name, (name,)) for name in ring.weights}
+        lost = {zone for name, zone in zones.items() if holders.get(name, name) not in current}
+        return len(lost) < min(ring.replicas, len(set(zones.values())))
 
     def _is_adopted(self, name: str) -> bool:
         """Whether a node has just been stamped with keys that it had before."""
