@@ -151,7 +151,7 @@ class KeyCommand(Command):
             return False
         router = self.pool.router
         replicas = router.replicas
-        if replicas is not None and not router.usable(replicas.of(self.key).names):
+        if replicas is not None and not router.may_serve(replicas.of(self.key)):
             return False
         self._failovers += 1
         self._placed_by, node.shunned = None, SHUNNED_SWEEPS

@@ -64,6 +64,11 @@ class StoreRouter:
     def usable(self, names: list[str]) -> list[StoreNode]:
         return [node for name in names if (node := self.nodes[name]).usable]
 
+    def may_serve(self, places: Places) -> bool:
+        """Whether any of them is usable, or should be in a moment."""
+        nodes = [self.nodes[name] for name in places.names]
+        return self.stores.is_behind or any(node.usable or node.is_due for node in nodes)
+
     def sources(self, places: Places, asked: StoreNode) -> list[StoreNode]:
         """The replicas that may have a key which this one lacks, unless they are out and away."""
         if places.names.index(asked.name) < places.complete:
