@@ -39,15 +39,12 @@ def short_share(cluster: Cluster, layout: Layout) -> float:
     membership, known = layout.membership, cluster.layout.membership.by_name
     if membership.replicas == 1:
         return 0
-    # Until the keys have been copied, it is the ring before that protects them.
-    transition, shared = membership.transition, layout.after
-    if transition and transition.ends is None and not transition.copied and layout.before:
-        shared = layout.before
+    shared, holders = layout.filled
     if 0 < len(shared.ring.names) < membership.replicas or shared.spec.replicas == 1:
         return 1
 
     def is_short(name: str) -> bool:
-        node = membership.by_name.get(transition.holders.get(name, name) if transition else name)
+        node = membership.by_name.get(holders.get(name, name))
         if node is None or node.away or node.lacking or not node.enabled:
             return True
         return node.name in known and bool(cluster.reason(known[node.name]))

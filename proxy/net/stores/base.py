@@ -19,6 +19,8 @@ STAMP: Final = RESERVED + b"stamp"
 COUNT: Final = RESERVED + b"count"
 # The token of a key that has neither a value nor a placeholder.
 ABSENT: Final = b""
+# How often a command is tried whose key changes between a look at it and the command.
+MAX_ATTEMPTS: Final = 50
 
 
 # A key, the token that it must still have, and its new item or None to delete it.

@@ -11,13 +11,12 @@ from typing import Final
 
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
-from proxy.net.stores.base import StoreConnection, Swap
+from proxy.net.stores.base import MAX_ATTEMPTS, StoreConnection, Swap
 from proxy.net.stores.dialect import TOO_LARGE, Item
 from proxy.net.stores.dialogue import Question, Steps, meanings
 
 MAX_BATCH_KEYS: Final = 200
 MAX_BATCH_BYTES: Final = 8 << 20
-MAX_ATTEMPTS: Final = 50
 # While keys may be pulled, a write has so long to reach the other replicas.
 GRACE: Final = 1.0
 COPY_REFUSED: Final = "copy_refused"  # a reason in the metrics

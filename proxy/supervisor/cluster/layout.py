@@ -75,6 +75,17 @@ class Layout:
         rings = [(shared.ring, shared.view) for shared in self.rings]
         return ReplicaMap(rings, self.store_view, admitted)
 
+    @property
+    def filled(self) -> tuple[SharedRing, dict[str, str]]:
+        """The ring whose nodes have every key, and the members that have taken its names over.
+
+        Until stores' keys have been copied, that is the ring before.
+        """
+        transition = self.membership.transition
+        if transition and self.before and transition.ends is None and not transition.copied:
+            return self.before, transition.holders
+        return self.after, {}
+
     def holder(self, key: bytes) -> str:
         """The name of the store that had a key when the transition began; "" if none had."""
         transition = self.membership.transition

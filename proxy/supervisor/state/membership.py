@@ -66,9 +66,7 @@ class Transition(Model):
     holders: dict[str, str] = _added({})  # the members that have taken over from `before`'s names
     tidying: bool = _added(False)  # First, nodes drop what they hold but do not own.
     holds_writes: bool = _added(False)  # while it is decided whether a joiner lacks any
-    copied: bool = _added(
-        False
-    )  # The new replicas are complete, so the old ones are being dropped.
+    copied: bool = _added(False)  # The new replicas are complete, and the old are being dropped.
 
     @property
     def ring_before(self) -> RingSpec:

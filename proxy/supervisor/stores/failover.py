@@ -83,7 +83,7 @@ class Failover:
         nodes = list(old.nodes)
         for place, node in enumerate(old.nodes):
             marked = node if node.unswept else self._mark(node, old.epoch, now, node.name in untidy)
-            if node.away or not marked.away or self._may_take_away(node, old, nodes):
+            if node.away or not marked.away or self._may_take_away(node, nodes):
                 nodes[place] = marked
         if nodes == list(old.nodes) and not stamps.neighbours.may_have_torn:
             return old
@@ -94,16 +94,15 @@ class Failover:
         is_doubtful = stamps.neighbours.may_have_torn or len(adopted) > len(untidy)
         return in_epoch(old, new.but(doubts=old.doubts + is_doubtful))
 
-    def _may_take_away(self, node: Member, membership: Membership, nodes: list[Member]) -> bool:
+    def _may_take_away(self, node: Member, nodes: list[Member]) -> bool:
         """If only this instance has lost a node, each key must keep a replica that is current."""
         cluster = self._cluster
         is_own_view = cluster.trouble(node) or self._stamps.keepers[node.name].reason
         is_used = any(node.store_id in note.servers for note in cluster.peers.others.values())
         if not (node.enabled and is_own_view and is_used):
             return True
-        transition = membership.transition
-        ring = transition.ring_before if transition and not transition.copied else membership.ring
-        holders = transition.holders if transition and not transition.copied else {}
+        shared, holders = cluster.layout.filled
+        ring = shared.spec
         current = {n.name for n in nodes if not (n.away or n.lacking or n.unswept)} - {node.name}
         zones = {name: ring.zones.get(name, (name,)) for name in ring.weights}
         lost = {zone for name, zone in zones.items() if holders.get(name, name) not in current}

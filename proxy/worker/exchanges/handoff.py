@@ -43,10 +43,7 @@ class Handoff(Forward):
         # Instances can differ on which of two caches has been up longer. Were each cache to wait
         # for its own fetch from the other, neither would end. With 2, it does not wait.
         key = self.http.key_of(request, self.client.peer)
-        sources = self.http.router.sources
-        is_usual = (
-            sources.is_usual(key, name) if sources else self.http.router.ring.owner(key) == name
-        )
+        is_usual = self.http.router.is_usual_source(key, name)
         self._head = line + fields + (b"\r\nRing-Fill: 1" if is_usual else b"\r\nRing-Fill: 2")
         self._try(node, Reuse.ALWAYS)
 

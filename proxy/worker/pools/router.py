@@ -28,6 +28,7 @@ class Router:
     ) -> None:
         """`rings` holds the snapshot's rings by fingerprint, and `nodes` its nodes by name."""
         self.ring = ring = rings[snapshot.ring.fingerprint]
+        self._first_ring = rings[snapshot.before.fingerprint] if snapshot.before else ring
         self.nodes = nodes
         self.replicas = snapshot.ring.replicas
         is_warming = config.hands_off and (self.replicas > 1 or bool(snapshot.returned))
@@ -93,6 +94,10 @@ class Router:
         if sum(node.usable for node in tried) >= self._usable:
             return None
         return self._stand_in(key, tried[-1], tried, "retry")
+
+    def is_usual_source(self, key: bytes, name: str) -> bool:
+        """Whether a node is the key's source while all are up, which every instance agrees on."""
+        return bool(self._first_ring.names) and self._first_ring.owner(key) == name
 
     def _stand_in(
         self, key: bytes, absent: HttpNode, passed_over: tuple[HttpNode, ...], reason: str

@@ -34,19 +34,8 @@ class Sources:
             others = (self._usable(name, (asker, *failed)) for name in self._ring.walk(key))
             if stand_in := next(filter(None, others), None):
                 usable.append(stand_in)
-        source = None
-        for node in usable:
-            if source is None or self._is_warmer(node, source):
-                source = node
+        source = min(usable, key=lambda node: self._coldness.get(node.name, 0), default=None)
         return None if source is asker else source
-
-    def is_usual(self, key: bytes, name: str) -> bool:
-        """Whether a node is the key's source while all are up, which every instance agrees on."""
-        ring = self._rings[0][0]
-        return bool(ring.names) and ring.owner(key) == name
-
-    def _is_warmer(self, one: HttpNode, other: HttpNode) -> bool:
-        return self._coldness.get(one.name, 0) < self._coldness.get(other.name, 0)
 
     def _usable(self, name: str, passed_over: tuple[HttpNode, ...]) -> HttpNode | None:
         node = self._nodes.get(name)

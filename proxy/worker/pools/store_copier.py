@@ -108,9 +108,7 @@ class Copier:
         self._begin_batch()
 
     def _end_batch(self, failure: Failure | None) -> None:
-        if (
-            failure is failures.NO_ROOM and len(self._batch) > 1
-        ):  # The values are larger than thought.
+        if failure is failures.NO_ROOM and len(self._batch) > 1:  # The values were too large.
             self._batches.size, batch, self._batch = 1, self._batch, {}
             for key, waiters in batch.items():
                 self._waiting.setdefault(key, []).extend(waiters)

@@ -59,8 +59,8 @@ class StoreLink(Link):
 
     def send(self, command: bytes, receiver: Receiver, writes: bool) -> None:
         """The receiver gets its frame or a Failure, now or later."""
-        connection = self._connection
-        if connection is None or not connection.is_open:
+        connection = self.open_connection
+        if connection is None:
             self._wait(command, receiver, writes)
         elif connection.owed >= MAX_COMMANDS or (
             len(command) >= 1024 and connection.transport.get_write_buffer_size() >= MAX_UNSENT
@@ -76,7 +76,7 @@ class StoreLink(Link):
 
     async def connection(self) -> StoreConnection:
         """For work of several steps. Raise NodeError if there is none to be had."""
-        if self._connection is None or not self._connection.is_open:
+        if self.open_connection is None:
             self._dialing = self._dialing or asyncio.create_task(self._dial())
             if failure := await asyncio.shield(self._dialing):
                 raise NodeError(failure)
@@ -89,14 +89,14 @@ class StoreLink(Link):
     def is_unused(self) -> bool:
         if self._twin is not None and not self._twin.is_unused:
             return False
-        return self._dialing is None and not (self._connection and self._connection.is_open)
+        return self._dialing is None and self.open_connection is None
 
     def check_deadlines(self, now: float) -> None:
         if self._twin is not None:
             self._twin._retired = self._retired
             self._twin.check_deadlines(now)
-        connection = self._connection
-        if connection is None or not connection.is_open:
+        connection = self.open_connection
+        if connection is None:
             return
         config, unsent = self.config, connection.transport.get_write_buffer_size()
         is_taking, self._unsent = unsent < self._unsent, unsent

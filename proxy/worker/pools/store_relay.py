@@ -14,9 +14,6 @@ from proxy.worker.pools.store_command import BRIEF_WAIT, RING_WAIT, as_client_se
 from proxy.worker.pools.store_steps import DELETES, READS, REPLACES, Effect, Overtaken, Steps
 from proxy.worker.pools.tasks import start_task
 
-# How often a command is tried whose key changes between a look at it and the command.
-MAX_ATTEMPTS: Final = 50
-
 
 class Outcome(Enum):
     DONE = auto()

@@ -13,7 +13,7 @@ from typing import Final
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
 from proxy.net.stores.base import StoreConnection
-from proxy.net.stores.copying import MAX_BATCH_KEYS
+from proxy.net.stores.copying import MAX_BATCH_KEYS, held_by
 from proxy.net.stores.moving import move
 from proxy.worker.pools.store_command import KeyCommand
 from proxy.worker.pools.store_gate import Epoch
@@ -129,8 +129,7 @@ class Steps(KeyCommand):
         for _ in range(3):
             with self._using(self._primary), self._using(other):
                 source = await other.link.connection()
-                held = await source.holds(keys)
-                if not (keys := [key for key, is_held in zip(keys, held, strict=True) if is_held]):
+                if not (keys := await held_by(source, keys)):
                     return
                 target = await self._primary.link.connection()
                 moved = await move(keys, source, target, lambda: self._check(other))

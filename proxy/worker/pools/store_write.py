@@ -9,11 +9,12 @@ from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
+from proxy.net.stores.base import MAX_ATTEMPTS
 from proxy.net.stores.dialect import Item
 from proxy.net.stores.receivers import Source
 from proxy.worker.pools.store_link import StoreNode
 from proxy.worker.pools.store_pool import Caller
-from proxy.worker.pools.store_relay import MAX_ATTEMPTS, Outcome
+from proxy.worker.pools.store_relay import Outcome
 from proxy.worker.pools.store_replicated import Replicated
 from proxy.worker.pools.store_steps import CHANGES, DELETES, REPLACES
 

@@ -10,7 +10,7 @@ from mypy_extensions import i64
 
 from proxy.net import failures
 from proxy.net.failures import Failure, NodeError
-from proxy.net.stores.base import ABSENT, StoreConnection
+from proxy.net.stores.base import ABSENT, MAX_ATTEMPTS, StoreConnection
 from proxy.net.stores.memcached_text import meta_command
 from proxy.net.stores.receivers import Source
 from proxy.protocols.memcached.meta import Meta
@@ -22,7 +22,7 @@ from proxy.worker.exchanges.native.call import Call
 from proxy.worker.exchanges.native.memcached_reads import error_for, is_miss
 from proxy.worker.exchanges.native.pipeline import Pipeline
 from proxy.worker.pools.store_link import StoreNode
-from proxy.worker.pools.store_relay import DONE, MAX_ATTEMPTS
+from proxy.worker.pools.store_relay import DONE
 from proxy.worker.pools.store_steps import CHANGES, DELETES, PINS, READS, REPLACES, Effect
 
 _GONE: Final[list[bytes]] = []
